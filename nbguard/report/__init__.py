@@ -1,0 +1,5 @@
+"""What a diagnosis is made of: frozen plain data, with its text and JSON forms."""
+
+from nbguard.report.model import Environment, Finding, Location, Patch, Report, Safety, Severity
+
+__all__ = ["Environment", "Finding", "Location", "Patch", "Report", "Safety", "Severity"]

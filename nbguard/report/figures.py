@@ -1,0 +1,62 @@
+"""What a finding's picture shows, as plain data. Drawing it is the renderer's job."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A tensor's shape, with the positions of the dimensions at fault."""
+
+    sizes: tuple[int, ...]
+    faulty_dims: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A few words in place of a shape, such as "no parameters"."""
+
+    text: str
+    faulty: bool = False
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One line of a grid: a device, the rows of the batch that it got (if any), and an entry for each column."""
+
+    label: str
+    rows: int | None
+    entries: tuple[Shape | Remark, ...]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Devices down, named values across: how a batch was split, and what each replica had or returned."""
+
+    columns: tuple[str, ...]
+    lanes: tuple[Lane, ...]
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """How many rows have each length, against the length that they should have or not exceed."""
+
+    column: str
+    counts: tuple[tuple[int, int], ...]  # (length, rows), by rising length
+    limit: int
+    limit_name: str
+    longer_is_faulty: bool = False  # otherwise the shorter rows are at fault
+
+
+@dataclass(frozen=True)
+class IdRange:
+    """The ids that a table has rows for (0 to size - 1), and those that fall outside it."""
+
+    table: str
+    size: int
+    strays: tuple[tuple[int, str], ...]  # (id, what it stands for or ""), the first few only
+    stray_count: int
+    source: str = "tokenizer"  # what produces the ids
+    source_size: int | None = None
+
+
+Figure = Grid | Lengths | IdRange

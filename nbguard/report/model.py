@@ -1,0 +1,99 @@
+"""Reports, findings and patches. They hold no tensor, frame or model, so keeping one keeps nothing else alive."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from nbguard.report.figures import Figure
+
+SCHEMA = 1
+
+Severity = Literal["error", "warning", "note"]
+Safety = Literal["safe", "changes-training"]
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of the user's code."""
+
+    source: str  # "Cell 7", or a file's path
+    line: int
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patch:
+    """A whole next cell that repairs a finding. `checked` says what was verified, and is None if nothing was."""
+
+    title: str
+    code: str
+    safety: Safety
+    effect: str
+    checked: str | None = None
+    # The user's code that `code` was made from; the difference between the two is what a report shows.
+    original: str = field(default="", repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("title", "code", "safety", "effect", "checked")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One cause, in the user's names and numbers. Prose marks code with `backticks`."""
+
+    rule: str
+    severity: Severity
+    title: str
+    cause: str
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    patches: tuple[Patch, ...] = ()
+    advice: str | None = None  # what to do besides, or for want of, a patch
+    location: Location | None = None
+    figure: Figure | None = field(default=None, repr=False)
+    lesson: str = field(default="", repr=False)  # the rule's docstring: paragraphs, and code indented by four spaces
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "rule": self.rule,
+            "severity": self.severity,
+            "title": self.title,
+            "cause": self.cause,
+            "facts": copy.deepcopy(dict(self.facts)),
+            "patches": [patch.to_dict() for patch in self.patches],
+            "advice": self.advice,
+            "location": asdict(self.location) if self.location else None,
+        }
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Where a report was made."""
+
+    versions: tuple[tuple[str, str], ...] = ()  # (package, version)
+    devices: tuple[str, ...] = ()  # such as "cuda:0 Tesla T4"
+    virtual: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"versions": dict(self.versions), "devices": list(self.devices), "virtual": self.virtual}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What nbguard found: errors before warnings, and the root cause first. `str(report)` is the text form."""
+
+    findings: tuple[Finding, ...] = ()
+    environment: Environment = Environment()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON-ready data. It may gain keys, and never loses one."""
+        return {
+            "schema": SCHEMA,
+            "findings": [finding.to_dict() for finding in self.findings],
+            "environment": self.environment.to_dict(),
+        }
+
+    def numbered_patches(self) -> list[tuple[int, Finding, Patch]]:
+        """Every patch with the number that `%nbguard fix` knows it by."""
+        pairs = [(finding, patch) for finding in self.findings for patch in finding.patches]
+        return [(number, finding, patch) for number, (finding, patch) in enumerate(pairs, start=1)]
