@@ -1,0 +1,19 @@
+"""Figures as pictures. Importing this package imports matplotlib."""
+
+from nbguard.render.drawing.canvas import Canvas, Picture, default_settings
+from nbguard.render.drawing.grid import draw_grid
+from nbguard.render.drawing.id_range import draw_id_range
+from nbguard.render.drawing.lengths import draw_lengths
+from nbguard.report.figures import Figure, Grid, Lengths
+
+
+def draw(figure: Figure) -> Picture:
+    with default_settings():
+        canvas = Canvas()
+        if isinstance(figure, Grid):
+            draw_grid(canvas, figure)
+        elif isinstance(figure, Lengths):
+            draw_lengths(canvas, figure)
+        else:
+            draw_id_range(canvas, figure)
+        return canvas.picture()

@@ -1,0 +1,93 @@
+"""A report as Markdown, to paste in a bug report."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from nbguard.report import Environment, Finding, Patch, Report, wording
+from nbguard.report.diff import changes
+from nbguard.report.figure_text import figure_lines
+
+# An underscore inside a word marks nothing, and escaping it would make names hard to read and to search for.
+_MARKUP = re.compile(r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def as_markdown(report: Report) -> str:
+    """Findings, patches as diffs, versions and devices. The home folder is written as ~."""
+    report = _without_home(report)
+    blocks = [] if report.findings else [f"nbguard {wording.NO_CAUSE}."]
+    number = 0
+    for finding in report.findings:
+        blocks += _finding(finding)
+        for patch in finding.patches:
+            number += 1
+            blocks += _patch(patch, number)
+    return "\n\n".join(blocks + _environment(report.environment)) + "\n"
+
+
+def _finding(finding: Finding) -> list[str]:
+    blocks = [f"### {finding.severity.capitalize()}: {_prose(finding.title)}", *_passage(finding.cause)]
+    if location := finding.location:
+        blocks += [f"{_literal(wording.place(location))}:", _fenced([wording.code_line(location.text)], "python")]
+    if finding.figure:
+        blocks.append(_fenced(figure_lines(finding.figure), "text"))
+    return [*blocks, *_passage(finding.advice or ""), f"Found by nbguard's rule {_prose(f'`{finding.rule}`')}."]
+
+
+def _patch(patch: Patch, number: int) -> list[str]:
+    effect = f"{wording.safety_label(patch).capitalize()}: {_prose(patch.effect)}".removesuffix(": ")
+    checked = f"Checked: {_prose(patch.checked)}" if patch.checked else "Not checked"
+    diff = [f"{line.sign} {wording.printable(line.text.expandtabs(4))}".rstrip() for line in changes(patch, context=3)]
+    return [f"#### Fix {number}: {_prose(patch.title)}", f"- {effect}\n- {checked}", _fenced(diff, "diff")]
+
+
+def _environment(environment: Environment) -> list[str]:
+    lines = [f"{package} {version}" for package, version in environment.versions] + list(environment.devices)
+    if environment.virtual:
+        lines.append(wording.VIRTUAL_NOTE)
+    return ["### Versions and devices", "\n".join(f"- {_literal(line)}" for line in lines)] if lines else []
+
+
+def _passage(prose: str) -> list[str]:
+    return [
+        _fenced([block.text], "python") if block.is_code else _prose(block.text)
+        for block in wording.passage_blocks(prose)
+    ]
+
+
+def _prose(prose: str) -> str:
+    return "".join(f"`{piece}`" if is_code else _literal(piece) for piece, is_code in wording.spans(prose))
+
+
+def _literal(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", wording.printable(text))
+
+
+def _fenced(lines: Iterable[str], language: str) -> str:
+    body = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", body))])
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _without_home(report: Report) -> Report:
+    """Done before anything is shortened or escaped, which would leave parts of the path unrecognised."""
+    try:
+        home = Path.home()
+    except RuntimeError:  # a container's user may have none
+        return report
+    if home == home.parent:
+        return report
+    pattern = re.compile(rf"(?<![\w.-]){re.escape(str(home))}(?![\w-]|\.\w)")
+
+    def scrub(value: Any) -> Any:
+        if isinstance(value, str):
+            return pattern.sub("~", value)
+        if isinstance(value, tuple):
+            return tuple(map(scrub, value))
+        if is_dataclass(value) and not isinstance(value, type):
+            return replace(value, **{field.name: scrub(getattr(value, field.name)) for field in fields(value)})
+        return value
+
+    return replace(report, findings=scrub(report.findings), environment=scrub(report.environment))

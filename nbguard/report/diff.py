@@ -1,0 +1,84 @@
+"""What a patch changes in the user's cell, line by line."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import groupby
+from typing import TYPE_CHECKING, Literal
+
+from nbguard.report.wording import code_line, counted
+
+if TYPE_CHECKING:
+    from nbguard.report.model import Patch
+
+Kind = Literal["added", "removed", "kept", "gap"]
+
+_SIGNS: dict[Kind, str] = {"added": "+", "removed": "-", "kept": " ", "gap": "⋮"}
+_SHORTEST_FOLDED_RUN = 4
+
+
+@dataclass(frozen=True)
+class DiffLine:
+    """A line of code, or, as a gap, a few words on the lines that are left out."""
+
+    kind: Kind
+    text: str
+
+    @property
+    def sign(self) -> str:
+        return _SIGNS[self.kind]
+
+    def __str__(self) -> str:
+        return f"{self.sign} {code_line(self.text)}".rstrip()
+
+
+def whole_diff(patch: Patch) -> list[DiffLine]:
+    """Every line of the user's cell and of the patch."""
+    old, new = _lines(patch.original), _lines(patch.code)
+    lines: list[DiffLine] = []
+    for tag, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if tag != "equal":
+            lines += [DiffLine("removed", text) for text in old[old_start:old_end]]
+        lines += [DiffLine("kept" if tag == "equal" else "added", text) for text in new[new_start:new_end]]
+    return lines
+
+
+def changes(patch: Patch, context: int) -> list[DiffLine]:
+    """The changed lines, each with `context` lines around it. A patch that changes nothing is given whole."""
+    lines = whole_diff(patch)
+    changed = [position for position, line in enumerate(lines) if line.kind != "kept"]
+    if not changed:
+        return lines
+    near = {position + offset for position in changed for offset in range(-context, context + 1)}
+    shown: list[DiffLine] = []
+    for is_near, group in groupby(enumerate(lines), key=lambda entry: entry[0] in near):
+        run = [line for _, line in group]
+        shown += run if is_near or len(run) == 1 else [DiffLine("gap", counted(len(run), "unchanged line"))]
+    return shown
+
+
+def short_diff(patch: Patch, limit: int = 12) -> list[DiffLine]:
+    """The changes in at most `limit` lines.
+
+    Long runs are folded before the end is cut, so that a helper defined at the top cannot push the edit of the
+    user's own line out of sight.
+    """
+    lines = [line for line in changes(patch, context=1) if line.text.strip()]
+    for longest_run in range(limit, _SHORTEST_FOLDED_RUN - 1, -1):
+        folded = [line for _, run in groupby(lines, lambda line: line.kind) for line in _fold(list(run), longest_run)]
+        if len(folded) <= limit:
+            return folded
+    return [*folded[: limit - 1], DiffLine("gap", "more changes follow")]
+
+
+def _fold(run: list[DiffLine], length: int) -> list[DiffLine]:
+    if len(run) <= length:
+        return run
+    hidden = counted(len(run) - length + 1, f"more {run[0].kind} line")
+    return [*run[: length - 2], DiffLine("gap", hidden), run[-1]]
+
+
+def _lines(code: str) -> list[str]:
+    # Not splitlines(), which also breaks at characters that Python allows inside a string literal.
+    return code.replace("\r\n", "\n").rstrip("\n").split("\n") if code else []

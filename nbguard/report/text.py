@@ -1,0 +1,74 @@
+"""A report as plain text, for terminals, logs and front ends that show no HTML."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from nbguard.report import wording
+from nbguard.report.diff import short_diff
+from nbguard.report.figure_text import figure_lines
+
+if TYPE_CHECKING:
+    from nbguard.report.model import Finding, Patch, Report
+
+_WIDTH = 110
+
+
+def as_text(report: Report) -> str:
+    """Each finding with its figure, its first patch as a short diff, and its other patches by title."""
+    if not report.findings:
+        return f"nbguard {wording.NO_CAUSE}."
+    sections: list[list[str]] = []
+    first_number = 1
+    for finding in report.findings:
+        sections += _problem(finding)
+        sections += _remedies(finding.patches, first_number)
+        first_number += len(finding.patches)
+    if report.environment.virtual:
+        sections.append([wording.VIRTUAL_NOTE])
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _problem(finding: Finding) -> list[list[str]]:
+    severity = "" if finding.severity == "error" else f"{finding.severity}: "
+    sections = [[f"nbguard · {severity}{wording.sentence(finding.title)}"], *_passage(finding.cause)]
+    if location := finding.location:
+        sections.append([f"{wording.place(location)}: {wording.code_line(location.text.strip())}"])
+    if finding.figure:
+        sections.append([f"  {line}" for line in figure_lines(finding.figure)])
+    return sections + _passage(finding.advice or "")
+
+
+def _remedies(patches: Sequence[Patch], first_number: int) -> list[list[str]]:
+    if not patches:
+        return []
+    first, *others = patches
+    details = [
+        *_wrapped(f"{wording.safety_label(first)}: {wording.sentence(first.effect)}".removesuffix(": ")),
+        *_wrapped(f"checked: {wording.sentence(first.checked)}" if first.checked else "not checked"),
+        *map(str, short_diff(first)),
+        f"To put it in a cell, run  %nbguard fix {first_number}",
+    ]
+    return [
+        [f"{first_number}. {wording.sentence(first.title)}", *(f"   {line}" for line in details)],
+        [_one_line(patch, number) for number, patch in enumerate(others, start=first_number + 1)],
+    ]
+
+
+def _one_line(patch: Patch, number: int) -> str:
+    labels = wording.safety_label(patch) + ("" if patch.checked else ", not checked")
+    return f"{number}. {wording.sentence(patch.title)} ({labels})  %nbguard fix {number}"
+
+
+def _passage(prose: str) -> list[list[str]]:
+    return [
+        textwrap.indent(block.text, "    ").split("\n") if block.is_code else _wrapped(block.text)
+        for block in wording.passage_blocks(prose)
+    ]
+
+
+def _wrapped(paragraph: str) -> list[str]:
+    # Names stay whole, so that they can be searched for and copied.
+    return textwrap.wrap(paragraph, _WIDTH, break_long_words=False, break_on_hyphens=False)
