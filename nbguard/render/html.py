@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jinja2
 
-from nbguard.report import Patch, Report, wording
+from nbguard.report import Patch, Report, display
 from nbguard.report.diff import short_diff, whole_diff
 from nbguard.report.figure_text import describe
 from nbguard.report.figures import Figure
@@ -44,7 +44,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(
-        wording=wording,
+        display=display,
         short_diff=short_diff,
         whole_diff=whole_diff,
         image=_image,

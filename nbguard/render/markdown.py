@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nbguard.report import Environment, Finding, Patch, Report, wording
+from nbguard.report import Environment, Finding, Patch, Report, display
 from nbguard.report.diff import changes
 from nbguard.report.figure_text import figure_lines
 
@@ -17,7 +17,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])")
 def as_markdown(report: Report) -> str:
     """Findings, patches as diffs, versions and devices. The home folder is written as ~."""
     report = _without_home(report)
-    blocks = [] if report.findings else [f"nbguard {wording.NO_CAUSE}."]
+    blocks = [] if report.findings else [f"nbguard {display.NO_CAUSE}."]
     number = 0
     for finding in report.findings:
         blocks += _finding(finding)
@@ -30,39 +30,39 @@ def as_markdown(report: Report) -> str:
 def _finding(finding: Finding) -> list[str]:
     blocks = [f"### {finding.severity.capitalize()}: {_prose(finding.title)}", *_passage(finding.cause)]
     if location := finding.location:
-        blocks += [f"{_literal(wording.place(location))}:", _fenced([wording.code_line(location.text)], "python")]
+        blocks += [f"{_literal(display.place(location))}:", _fenced([display.code_line(location.text)], "python")]
     if finding.figure:
         blocks.append(_fenced(figure_lines(finding.figure), "text"))
     return [*blocks, *_passage(finding.advice or ""), f"Found by nbguard's rule {_prose(f'`{finding.rule}`')}."]
 
 
 def _patch(patch: Patch, number: int) -> list[str]:
-    effect = f"{wording.safety_label(patch).capitalize()}: {_prose(patch.effect)}".removesuffix(": ")
+    effect = f"{display.safety_label(patch).capitalize()}: {_prose(patch.effect)}".removesuffix(": ")
     checked = f"Checked: {_prose(patch.checked)}" if patch.checked else "Not checked"
-    diff = [f"{line.sign} {wording.printable(line.text.expandtabs(4))}".rstrip() for line in changes(patch, context=3)]
+    diff = [f"{line.sign} {display.printable(line.text.expandtabs(4))}".rstrip() for line in changes(patch, context=3)]
     return [f"#### Fix {number}: {_prose(patch.title)}", f"- {effect}\n- {checked}", _fenced(diff, "diff")]
 
 
 def _environment(environment: Environment) -> list[str]:
     lines = [f"{package} {version}" for package, version in environment.versions] + list(environment.devices)
     if environment.virtual:
-        lines.append(wording.VIRTUAL_NOTE)
+        lines.append(display.VIRTUAL_NOTE)
     return ["### Versions and devices", "\n".join(f"- {_literal(line)}" for line in lines)] if lines else []
 
 
 def _passage(prose: str) -> list[str]:
     return [
         _fenced([block.text], "python") if block.is_code else _prose(block.text)
-        for block in wording.passage_blocks(prose)
+        for block in display.passage_blocks(prose)
     ]
 
 
 def _prose(prose: str) -> str:
-    return "".join(f"`{piece}`" if is_code else _literal(piece) for piece, is_code in wording.spans(prose))
+    return "".join(f"`{piece}`" if is_code else _literal(piece) for piece, is_code in display.spans(prose))
 
 
 def _literal(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", wording.printable(text))
+    return _MARKUP.sub(r"\\\g<0>", display.printable(text))
 
 
 def _fenced(lines: Iterable[str], language: str) -> str:

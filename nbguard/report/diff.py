@@ -7,7 +7,8 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
-from nbguard.report.wording import code_line, counted
+from nbguard.report.display import code_line
+from nbguard.report.wording import counted
 
 if TYPE_CHECKING:
     from nbguard.report.model import Patch

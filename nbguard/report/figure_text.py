@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from nbguard.report.abridge import abridged_grid, bands, is_faulty, shown_strays
+from nbguard.report.display import shorten
 from nbguard.report.figures import Figure, Grid, IdRange, Lane, Lengths, Remark, Shape
-from nbguard.report.wording import counted, shorten
+from nbguard.report.wording import counted
 
 FAULT_MARK = "✗"
 NAME_WIDTH = 28

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from nbguard.report import wording
+from nbguard.report import display
 from nbguard.report.diff import short_diff
 from nbguard.report.figure_text import figure_lines
 
@@ -19,7 +19,7 @@ _WIDTH = 110
 def as_text(report: Report) -> str:
     """Each finding with its figure, its first patch as a short diff, and its other patches by title."""
     if not report.findings:
-        return f"nbguard {wording.NO_CAUSE}."
+        return f"nbguard {display.NO_CAUSE}."
     sections: list[list[str]] = []
     first_number = 1
     for finding in report.findings:
@@ -27,15 +27,15 @@ def as_text(report: Report) -> str:
         sections += _remedies(finding.patches, first_number)
         first_number += len(finding.patches)
     if report.environment.virtual:
-        sections.append([wording.VIRTUAL_NOTE])
+        sections.append([display.VIRTUAL_NOTE])
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
 def _problem(finding: Finding) -> list[list[str]]:
     severity = "" if finding.severity == "error" else f"{finding.severity}: "
-    sections = [[f"nbguard · {severity}{wording.sentence(finding.title)}"], *_passage(finding.cause)]
+    sections = [[f"nbguard · {severity}{display.sentence(finding.title)}"], *_passage(finding.cause)]
     if location := finding.location:
-        sections.append([f"{wording.place(location)}: {wording.code_line(location.text.strip())}"])
+        sections.append([f"{display.place(location)}: {display.code_line(location.text.strip())}"])
     if finding.figure:
         sections.append([f"  {line}" for line in figure_lines(finding.figure)])
     return sections + _passage(finding.advice or "")
@@ -46,26 +46,26 @@ def _remedies(patches: Sequence[Patch], first_number: int) -> list[list[str]]:
         return []
     first, *others = patches
     details = [
-        *_wrapped(f"{wording.safety_label(first)}: {wording.sentence(first.effect)}".removesuffix(": ")),
-        *_wrapped(f"checked: {wording.sentence(first.checked)}" if first.checked else "not checked"),
+        *_wrapped(f"{display.safety_label(first)}: {display.sentence(first.effect)}".removesuffix(": ")),
+        *_wrapped(f"checked: {display.sentence(first.checked)}" if first.checked else "not checked"),
         *map(str, short_diff(first)),
         f"To put it in a cell, run  %nbguard fix {first_number}",
     ]
     return [
-        [f"{first_number}. {wording.sentence(first.title)}", *(f"   {line}" for line in details)],
+        [f"{first_number}. {display.sentence(first.title)}", *(f"   {line}" for line in details)],
         [_one_line(patch, number) for number, patch in enumerate(others, start=first_number + 1)],
     ]
 
 
 def _one_line(patch: Patch, number: int) -> str:
-    labels = wording.safety_label(patch) + ("" if patch.checked else ", not checked")
-    return f"{number}. {wording.sentence(patch.title)} ({labels})  %nbguard fix {number}"
+    labels = display.safety_label(patch) + ("" if patch.checked else ", not checked")
+    return f"{number}. {display.sentence(patch.title)} ({labels})  %nbguard fix {number}"
 
 
 def _passage(prose: str) -> list[list[str]]:
     return [
         textwrap.indent(block.text, "    ").split("\n") if block.is_code else _wrapped(block.text)
-        for block in wording.passage_blocks(prose)
+        for block in display.passage_blocks(prose)
     ]
 
 

@@ -21,7 +21,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
 
-from nbguard.report.wording import escaped, printable, shorten
+from nbguard.report.display import escaped, shorten
 
 BACKGROUND = "#f6f7f9"
 INK = "#1f2328"
@@ -60,7 +60,7 @@ def default_settings() -> Iterator[None]:
 def legible(text: str, length: int) -> str:
     """`text` in at most `length` characters, with escapes for those that the font lacks."""
     fonts = [get_font(_font_file(bold)) for bold in (False, True)]
-    chars = printable(shorten(text, length))
+    chars = shorten(text, length)
     return shorten("".join(c if all(f.get_char_index(ord(c)) for f in fonts) else escaped(c) for c in chars), length)
 
 

@@ -1,0 +1,98 @@
+"""Text as every form of a report shows it: visible, of bounded length, and split into prose and code."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+import unicodedata
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nbguard.report.model import Location, Patch
+
+NO_CAUSE = "knows no cause for this"
+VIRTUAL_NOTE = "The GPUs are virtual: nbguard simulates them on the CPU."
+
+_CODE_SPAN = re.compile(r"`([^`]+)`")
+_LONGEST_SPAN = 160
+_LONGEST_PROSE = 2000
+_LONGEST_PASSAGE = 6000
+_LONGEST_LINE = 240
+
+
+@dataclass(frozen=True)
+class Block:
+    """A paragraph, or some lines of code."""
+
+    text: str
+    is_code: bool
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever would steer a terminal or hide from a reader written as an escape."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or unicodedata.category(char) == "Zs" else escaped(char) for char in text)
+
+
+def escaped(char: str) -> str:
+    return char.encode("unicode_escape").decode("ascii")
+
+
+def shorten(text: str, width: int) -> str:
+    """`text` made printable and at most `width` long. Dotted names and paths say most at their ends, which stay."""
+    text = printable(text)
+    if len(text) <= width:
+        return text
+    head = (width - 1) // 2
+    return f"{text[:head]}…{text[head + 1 - width :]}"
+
+
+def code_line(line: str) -> str:
+    return shorten(line.expandtabs(4), _LONGEST_LINE)
+
+
+def sentence(prose: str) -> str:
+    """`prose` on one bounded line, with its backticks kept."""
+    return _clipped(_with_short_spans(printable(prose)), _LONGEST_PROSE)
+
+
+def spans(prose: str) -> list[tuple[str, bool]]:
+    """The pieces of `sentence(prose)`, each with whether it is code. A backtick without a partner stays text."""
+    return [(piece, position % 2 == 1) for position, piece in enumerate(_CODE_SPAN.split(sentence(prose))) if piece]
+
+
+def passage_blocks(prose: str) -> list[Block]:
+    """The blocks of a cause or of advice, where a line break between backticks is part of the user's name."""
+    return lesson_blocks(_clipped(_with_short_spans(prose), _LONGEST_PASSAGE))
+
+
+def lesson_blocks(text: str) -> list[Block]:
+    """The paragraphs of `text`, and its code, which is indented by four spaces."""
+    blocks: list[Block] = []
+    for chunk in re.split(r"\n(?: *\n)+|(?<=:)\n(?=    )|\n(?=- )", text.strip("\n")):
+        if chunk.startswith("    "):
+            code = "\n".join(code_line(line) for line in textwrap.dedent(chunk).split("\n"))
+            if blocks and blocks[-1].is_code:
+                code = f"{blocks.pop().text}\n\n{code}"
+            blocks.append(Block(code, is_code=True))
+        elif chunk.strip():
+            blocks.append(Block(sentence(re.sub(r" *\n *", " ", chunk).strip(" ")), is_code=False))
+    return blocks
+
+
+def place(location: Location) -> str:
+    return f"{shorten(location.source, _LONGEST_SPAN)}, line {location.line}"
+
+
+def safety_label(patch: Patch) -> str:
+    return "safe" if patch.safety == "safe" else "changes training"
+
+
+def _with_short_spans(prose: str) -> str:
+    return _CODE_SPAN.sub(lambda span: f"`{shorten(span[1], _LONGEST_SPAN)}`", prose)
+
+
+def _clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
