@@ -1,0 +1,77 @@
+"""Virtual GPUs: CPU tensors that torch and the libraries above it take for CUDA tensors.
+
+A tensor stays a CPU tensor, and its storage carries the GPU that it is said to be on (`placement`). Three layers act
+on that mark: `calls` sees every call of torch's Python API, `kernels` sees the operators that a call on a GPU runs,
+and `driver` stands in for the C functions beneath `torch.cuda`. Importing this package imports no torch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from nbguard.virtual.settings import Settings, VirtualGpuError
+
+if TYPE_CHECKING:
+    from nbguard.virtual.installation import Installation
+
+__all__ = ["VirtualGpuError", "device_count", "disable", "enable", "reset", "virtual_gpus"]
+
+_installation: Installation | None = None
+
+
+def enable(count: int, *, memory: int | str | None = None) -> None:
+    """Show torch `count` CUDA devices, each with `memory` (bytes, or text such as "2GB"; unlimited by default).
+
+    Enabling again changes both. Tensors stay on the devices that remain, and fall back to the CPU from the others.
+    """
+    _apply(Settings.parse(count, memory))
+
+
+def disable() -> None:
+    """Put torch back as it was. Tensors on virtual GPUs become CPU tensors."""
+    global _installation
+    if _installation is not None:
+        _installation.remove()
+        _installation = None
+
+
+def reset() -> None:
+    """Clear a device-side assert, which on a real GPU takes a restart."""
+    if _installation is not None:
+        _installation.reset()
+
+
+def device_count() -> int:
+    """The number of virtual GPUs: 0 when they are off."""
+    return 0 if _installation is None else _installation.settings.count
+
+
+@contextmanager
+def virtual_gpus(count: int, *, memory: int | str | None = None) -> Iterator[None]:
+    """Run a block on `count` virtual GPUs, each with `memory`, then restore the devices there were before."""
+    before = None if _installation is None else (_installation.settings, _installation.failed)
+    enable(count, memory=memory)
+    try:
+        yield
+    finally:
+        if before is None:
+            disable()
+        else:
+            settings, failed = before
+            _apply(settings).failed = failed
+
+
+def _apply(settings: Settings) -> Installation:
+    global _installation
+    if _installation is None:
+        from nbguard.virtual.compatibility import refuse_unless_supported
+
+        refuse_unless_supported()  # before the import below, which already relies on torch's internals
+        from nbguard.virtual.installation import Installation
+
+        _installation = Installation(settings)
+    else:
+        _installation.configure(settings)
+    return _installation

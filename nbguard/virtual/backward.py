@@ -1,0 +1,99 @@
+"""Gives gradients their devices, and keeps virtual GPUs visible to the Python code that a backward pass calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from nbguard.virtual.execution import Function
+from nbguard.virtual.handlers import getters, handles, setters, where_is
+from nbguard.virtual.kernels import BackwardLaunch
+from nbguard.virtual.machine import Gpu, machine
+from nbguard.virtual.patches import Patches
+from nbguard.virtual.placement import device_name, gpu_of, place, unobserved
+from nbguard.virtual.tracebacks import frameless
+from nbguard.virtual.transfers import transfer
+
+
+@handles(*getters("grad"))
+def _get_grad(getter: Function, tensor: Tensor) -> Any:
+    gradient = getter(tensor)
+    if gradient is not None:
+        with torch._C.DisableTorchFunction():
+            place(gradient, gpu_of(tensor), must_fit=False)  # C++ may have put it there, as DDP's reducer does
+    return gradient
+
+
+@handles(*setters("grad"))
+def _set_grad(setter: Function, tensor: Tensor, gradient: Any) -> None:
+    if isinstance(gradient, Tensor) and (given := where_is(gradient)) is not (own := where_is(tensor)):
+        if given is not None and own is not None:
+            raise RuntimeError(
+                f"attempting to assign a gradient located on device with index '{given.index}' to a tensor located on "
+                f"device with index '{own.index}'. Please ensure that the gradient and the tensor are on the same device"
+            )
+        given_type, own_type = (device_name(gpu).partition(":")[0] for gpu in (given, own))
+        raise RuntimeError(
+            f"attempting to assign a gradient with device type '{given_type}' to a tensor with device type "
+            f"'{own_type}'. Please ensure that the gradient and the tensor are on the same device"
+        )
+    setter(tensor, gradient)
+
+
+@handles(Tensor.register_hook)
+def _register_hook(function: Function, tensor: Tensor, hook: Callable[[Any], Any]) -> Any:
+    gpu = where_is(tensor)
+
+    @functools.wraps(hook)
+    def on_own_device(gradient: Tensor | None) -> Any:
+        return hook(_delivered(gradient, gpu))
+
+    return function(tensor, on_own_device)
+
+
+@handles(torch.autograd.grad)
+def _grad(function: Function, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    gradients = function(outputs, inputs, *args, **kwargs)
+    if not isinstance(gradients, tuple):
+        return gradients
+    return tuple(
+        _delivered(gradient, where_is(source)) if isinstance(source, Tensor) else gradient
+        for gradient, source in zip(gradients, inputs, strict=True)
+    )
+
+
+def _delivered(gradient: Tensor | None, gpu: Gpu | None) -> Tensor | None:
+    return gradient if gradient is None or (gpu is not None and not gpu.attached) else transfer(gradient, gpu)
+
+
+def install(patches: Patches, mode: TorchFunctionMode) -> None:
+    run_engine = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+
+    @frameless
+    def run_backward(roots: Sequence[Any], seeds: Sequence[Tensor | None], *args: Any, **kwargs: Any) -> Any:
+        if not torch.cuda.is_initialized():
+            return run_engine(roots, seeds, *args, **kwargs)
+        seeds = tuple(
+            _delivered(seed, where_is(root)) if isinstance(root, Tensor) else seed
+            for root, seed in zip(roots, seeds, strict=True)
+        )
+        thread = machine.thread
+        outer, thread.in_backward = thread.in_backward, True
+        try:
+            with mode:  # it is off the stack, being the caller of backward(); hooks and custom Functions need it
+                return BackwardLaunch(None).run(run_engine, (roots, seeds, *args), kwargs)
+        finally:
+            thread.in_backward = outer
+
+    patches.set(torch.autograd, _engine_run_backward=run_backward)
+
+    # Checkpointing compares a saved tensor's device inside an operator, where it is the CPU, with that outside one.
+    checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
+    blind_checks = {name: unobserved()(check) for name, check in checks.items()}
+    patches.set(torch.utils.checkpoint, _allowed_determinism_checks_to_fns=blind_checks)

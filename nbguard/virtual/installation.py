@@ -1,0 +1,64 @@
+"""Puts all the parts in place, or none."""
+
+from __future__ import annotations
+
+import importlib
+
+import torch
+
+from nbguard.virtual import calls, driver, libraries, parallel
+from nbguard.virtual.compatibility import unsupported
+from nbguard.virtual.machine import machine
+from nbguard.virtual.patches import Patches
+from nbguard.virtual.settings import Settings
+
+
+class Installation:
+    """Virtual GPUs, for as long as they are on."""
+
+    def __init__(self, settings: Settings) -> None:
+        # Its import probes for CUDA and records torch's functions by identity, so it must see the real ones.
+        importlib.import_module("torch._dynamo")
+        self.settings = settings
+        self._patches = Patches()
+        try:
+            self._install()
+        except Exception as error:
+            self._patches.undo()
+            raise unsupported(f"{type(error).__name__}: {' '.join(str(error).split())}") from error
+        except BaseException:
+            self._patches.undo()
+            raise
+        libraries.forget_hardware()
+
+    @property
+    def failed(self) -> bool:
+        """Whether a device-side assert has made the GPUs unusable."""
+        return machine.failed
+
+    @failed.setter
+    def failed(self, failed: bool) -> None:
+        machine.failed = failed
+
+    def configure(self, settings: Settings) -> None:
+        machine.configure(settings)
+        driver.publish_devices()
+        if settings.count != self.settings.count:
+            libraries.forget_hardware()
+        self.settings = settings
+
+    def reset(self) -> None:
+        machine.failed = machine.in_bad_fork = False
+        machine.start()
+
+    def remove(self) -> None:
+        self._patches.undo()
+        libraries.forget_hardware()
+
+    def _install(self) -> None:
+        self._patches.on_undo(machine.power_off)
+        machine.configure(self.settings)
+        for part in (driver, parallel, libraries, calls):
+            part.install(self._patches)
+        if torch.cuda.device_count() != self.settings.count or not torch.accelerator.is_available():
+            raise RuntimeError("torch.cuda does not see the devices")

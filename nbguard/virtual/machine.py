@@ -1,0 +1,112 @@
+"""The state of the virtual hardware: its GPUs, each thread's current one, and whether an assert has wrecked them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import TYPE_CHECKING
+
+import torch
+
+from nbguard.virtual.generators import GpuGenerator
+from nbguard.virtual.memory import Memory
+from nbguard.virtual.settings import Settings
+
+if TYPE_CHECKING:
+    from nbguard.virtual.kernels import Launch
+    from nbguard.virtual.streams import Stream
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.device = torch.device("cuda", index)
+        self.memory = Memory(index)
+        self.generator = GpuGenerator(self.device)
+        self.generator.manual_seed(torch.initial_seed())  # torch.manual_seed would have seeded a real one too
+        self.attached = False  # tensors on a detached GPU count as CPU tensors
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.current_index = 0
+        self.streams: dict[int, Stream] = {}
+        self.launch: Launch | None = None  # the one that answers for the operators now running
+        self.in_backward = False
+
+
+class Machine:
+    def __init__(self) -> None:
+        self.gpus: list[Gpu] = []
+        self.thread = _ThreadState()
+        self.failed = False  # all that is remembered of a device-side assert
+        self.launch_blocking = False
+        self.in_bad_fork = False
+        self._known: list[Gpu] = []  # with those detached for now, whose tensors return with them
+
+    def configure(self, settings: Settings) -> None:
+        self._known += [Gpu(index) for index in range(len(self._known), settings.count)]
+        for gpu in self._known:
+            gpu.attached = gpu.index < settings.count
+            gpu.memory.limit = settings.memory
+        self.gpus = self._known[: settings.count]
+        self.in_bad_fork = False
+        if self.thread.current_index >= settings.count:
+            self.thread.current_index = 0
+
+    def power_off(self) -> None:
+        for gpu in self._known:
+            gpu.attached = False
+        self.gpus, self._known, self.thread = [], [], _ThreadState()
+        self.failed = self.in_bad_fork = False
+
+    def start(self) -> None:
+        """CUDA reads its environment once, when it is first used."""
+        self.launch_blocking = os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
+
+    def gpu(self, index: int | None = None) -> Gpu:
+        """The GPU with this ordinal, or the thread's current one."""
+        torch.cuda._lazy_init()
+        index = self.thread.current_index if index is None else index
+        if not 0 <= index < len(self.gpus):
+            raise _cuda_error("invalid device ordinal")
+        return self.gpus[index]
+
+    def resolve(self, device: torch.device) -> Gpu | None:
+        return self.gpu(device.index) if device.type == "cuda" else None
+
+    def trip_assert(self) -> None:
+        self.failed = True
+        if self.launch_blocking:
+            self.raise_if_unusable()
+
+    def raise_if_unusable(self) -> None:
+        if self.failed:
+            raise _cuda_error("device-side assert triggered")
+        if self.in_bad_fork:
+            raise _cuda_error("initialization error")
+
+    def after_fork(self) -> None:
+        self.in_bad_fork = bool(self.gpus) and torch.cuda._initialized
+        for gpu in self._known:
+            gpu.memory.after_fork()
+
+
+def as_device(device: torch.device | str | int) -> torch.device:
+    """A bare ordinal means the accelerator, which torch's C++ does not know to be there."""
+    return torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+
+
+def _cuda_error(message: str) -> RuntimeError:
+    return torch.AcceleratorError(
+        f"CUDA error: {message}\n"
+        "CUDA kernel errors might be asynchronously reported at some other API call, "
+        "so the stacktrace below might be incorrect.\n"
+        "For debugging consider passing CUDA_LAUNCH_BLOCKING=1\n"
+        "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.\n"
+    )
+
+
+machine = Machine()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=machine.after_fork)

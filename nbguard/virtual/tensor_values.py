@@ -1,0 +1,80 @@
+"""Handlers for the ways of reading a tensor's values that run no operator: lists, numpy, text and files."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from nbguard.virtual.execution import Function
+from nbguard.virtual.handlers import handles, where_is
+from nbguard.virtual.machine import machine
+from nbguard.virtual.patches import Patches
+from nbguard.virtual.placement import device_name, gpu_of_storage, place_storage
+from nbguard.virtual.tracebacks import frameless
+from nbguard.virtual.transfers import transfer
+
+_FIRST_SUFFIX = re.compile(r",\s+(?:size|dtype|grad_fn|requires_grad)=|\)$")
+
+
+@handles(Tensor.tolist, Tensor.__dlpack__)
+def _read(function: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if where_is(tensor) is not None:
+        machine.raise_if_unusable()
+    return function(tensor, *args, **kwargs)
+
+
+@handles(Tensor.numpy, Tensor.__array__)
+def _numpy(function: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    gpu = where_is(tensor)
+    if gpu is not None and not kwargs.get("force"):
+        raise TypeError(
+            f"can't convert {device_name(gpu)} device type tensor to numpy. "
+            "Use Tensor.cpu() to copy the tensor to host memory first."
+        )
+    return function(tensor if gpu is None else transfer(tensor, None), *args, **kwargs)
+
+
+@handles(Tensor.__repr__)
+def _repr(function: Function, tensor: Tensor, **kwargs: Any) -> str:
+    text: str = _read(function, tensor, **kwargs)
+    gpu, suffix = where_is(tensor), _FIRST_SUFFIX.search(text)
+    if gpu is None or suffix is None:
+        return text
+    return f"{text[: suffix.start()]}, device='{device_name(gpu)}'{text[suffix.start() :]}"
+
+
+@handles(Tensor.__format__)
+def _format(function: Function, tensor: Tensor, spec: str) -> Any:
+    is_number = tensor.dim() == 0 and type(tensor) is Tensor
+    return _read(function, tensor, spec) if is_number or spec else _repr(type(tensor).__repr__, tensor)
+
+
+def install(patches: Patches) -> None:
+    """Let `torch.save` record devices and `torch.load` restore them, ahead of torch's own CPU and CUDA entries."""
+    registry = torch.serialization._package_registry
+    entry = (0, _saved_location, _restore_location)
+    registry.insert(0, entry)
+    patches.on_undo(lambda: registry.remove(entry))
+
+
+@frameless
+def _saved_location(storage: Any) -> str | None:
+    gpu = gpu_of_storage(storage)
+    if gpu is None:
+        return None
+    machine.raise_if_unusable()
+    return device_name(gpu)
+
+
+@frameless
+def _restore_location(storage: Any, location: str) -> UntypedStorage | None:
+    if not location.startswith("cuda"):
+        return None
+    gpu = machine.resolve(torch.serialization._validate_device(location, "cuda"))
+    machine.raise_if_unusable()
+    restored: UntypedStorage = storage
+    place_storage(restored, gpu)
+    return restored
