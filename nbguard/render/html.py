@@ -72,4 +72,5 @@ def _image(figure: Figure) -> _Image:
 def _insert_commands(patch: Patch) -> str:
     """Arguments for JupyterLab's `apputils:run-all-enabled`, the only route where scripts are stripped."""
     commands = ["notebook:insert-cell-below", "notebook:replace-selection"]
-    return json.dumps({"commands": commands, "args": [{}, {"text": patch.code}]})
+    # One object serves both commands: JupyterLab does not deal out a list of arguments.
+    return json.dumps({"commands": commands, "args": {"text": patch.code}})

@@ -58,7 +58,7 @@ def test_each_button_holds_the_patch_of_its_number():
     for fix, (number, _, patch) in zip(fixes, SEVERAL.numbered_patches(), strict=True):
         assert fix.select_one(".nbg-actions code").text == f"%nbguard fix {number}"
         assert json.loads(fix["data-code"]) == patch.code
-        assert json.loads(fix.select_one(".nbg-insert")["data-commandlinker-args"])["args"][1] == {"text": patch.code}
+        assert json.loads(fix.select_one(".nbg-insert")["data-commandlinker-args"])["args"] == {"text": patch.code}
 
 
 def test_the_whole_cell_is_one_click_away():
