@@ -66,12 +66,12 @@ def virtual_gpus(count: int, *, memory: int | str | None = None) -> Iterator[Non
 def _apply(settings: Settings) -> Installation:
     global _installation
     if _installation is None:
-        from nbguard.virtual.compatibility import refuse_unless_supported
+        from nbguard.virtual.compatibility import refusing_unless_supported
 
-        refuse_unless_supported()  # before the import below, which already relies on torch's internals
-        from nbguard.virtual.installation import Installation
+        with refusing_unless_supported():
+            from nbguard.virtual.installation import Installation  # already relies on torch's internals
 
-        _installation = Installation(settings)
+            _installation = Installation(settings)
     else:
         _installation.configure(settings)
     return _installation

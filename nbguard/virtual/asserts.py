@@ -41,7 +41,7 @@ def _size(tensor: Tensor, dim: int) -> int:
 
 
 def _table_rows(arguments: Arguments) -> bool:
-    table = arguments.get("weight", arguments.get("self"))
+    table = arguments["weight" if "weight" in arguments else "self"]
     return _swap(arguments, "indices", within(arguments["indices"], 0, _size(table, 0)))
 
 
@@ -87,7 +87,7 @@ def _probabilities_and_targets(arguments: Arguments) -> bool:
 
 def _sampling_weights(arguments: Arguments) -> bool:
     weights = arguments["self"]
-    valid = not weights.numel() or ((weights >= 0) & weights.isfinite()).all() and (weights.sum(-1) > 0).all()
+    valid = ((weights >= 0) & weights.isfinite()).all() and (weights.sum(-1) > 0).all()
     return _swap(arguments, "self", weights if valid else torch.ones_like(weights))
 
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 # CUDA runs these in float32, and the CPU leaves them in half precision.
-_WIDENED = frozenset(
-    "__pow__ __rpow__ acos asin cosh cosine_similarity cumprod cumsum erfinv exp expm1 group_norm layer_norm log log10 "
-    "log1p log2 log_softmax logsumexp norm normalize pow prod reciprocal rsqrt sinh softmax softmin softplus sum "
-    "tan".split()
-)
+_WIDENED = {
+    *("acos", "asin", "cosh", "erfinv", "exp", "expm1", "log", "log10", "log1p", "log2", "sinh", "softplus", "tan"),
+    *("__pow__", "__rpow__", "pow", "reciprocal", "rsqrt", "cumprod", "cumsum", "logsumexp", "prod", "sum"),
+    *("cosine_similarity", "group_norm", "layer_norm", "norm", "normalize", "log_softmax", "softmax", "softmin"),
+}
 _UNSAFE = (
     "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast.\n"
     "Many models use a sigmoid layer right before the binary cross entropy layer.\n"

@@ -16,7 +16,7 @@ from nbguard.virtual.handlers import getters, handles, setters, where_is
 from nbguard.virtual.kernels import BackwardLaunch
 from nbguard.virtual.machine import Gpu, machine
 from nbguard.virtual.patches import Patches
-from nbguard.virtual.placement import device_name, gpu_of, place, unobserved
+from nbguard.virtual.placement import gpu_of, place, unobserved
 from nbguard.virtual.tracebacks import frameless
 from nbguard.virtual.transfers import transfer
 
@@ -33,17 +33,17 @@ def _get_grad(getter: Function, tensor: Tensor) -> Any:
 @handles(*setters("grad"))
 def _set_grad(setter: Function, tensor: Tensor, gradient: Any) -> None:
     if isinstance(gradient, Tensor) and (given := where_is(gradient)) is not (own := where_is(tensor)):
-        if given is not None and own is not None:
-            raise RuntimeError(
-                f"attempting to assign a gradient located on device with index '{given.index}' to a tensor located on "
-                f"device with index '{own.index}'. Please ensure that the gradient and the tensor are on the same device"
-            )
-        given_type, own_type = (device_name(gpu).partition(":")[0] for gpu in (given, own))
         raise RuntimeError(
-            f"attempting to assign a gradient with device type '{given_type}' to a tensor with device type "
-            f"'{own_type}'. Please ensure that the gradient and the tensor are on the same device"
+            f"attempting to assign a gradient {_whereabouts(given, own)} to a tensor {_whereabouts(own, given)}. "
+            "Please ensure that the gradient and the tensor are on the same device"
         )
     setter(tensor, gradient)
+
+
+def _whereabouts(gpu: Gpu | None, other: Gpu | None) -> str:
+    if gpu is not None and other is not None:
+        return f"located on device with index '{gpu.index}'"
+    return f"with device type '{'cpu' if gpu is None else 'cuda'}'"
 
 
 @handles(Tensor.register_hook)

@@ -13,6 +13,7 @@ from torch.utils._device import DeviceContext
 
 from nbguard.virtual import backward, layers, tensor_devices, tensor_values  # noqa: F401  (they fill HANDLERS)
 from nbguard.virtual.execution import Function, execute
+from nbguard.virtual.faking import call_on_host, is_faking
 from nbguard.virtual.handlers import HANDLERS, UNAFFECTED
 from nbguard.virtual.machine import machine
 from nbguard.virtual.patches import Patches
@@ -29,6 +30,8 @@ class VirtualGpuMode(TorchFunctionMode):
         try:
             if func in UNAFFECTED or not machine.gpus:  # threads that outlive `disable` keep the mode
                 return func(*args, **kwargs)
+            if is_faking():
+                return call_on_host(func, args, kwargs)
             handler = HANDLERS.get(func)
             return execute(func, args, kwargs) if handler is None else handler(func, *args, **kwargs)
         except BaseException as error:

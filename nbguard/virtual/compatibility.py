@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -44,7 +46,17 @@ _INTERNALS = {
 }
 
 
-def refuse_unless_supported() -> None:
+@contextmanager
+def refusing_unless_supported() -> Iterator[None]:
+    """Refuse up front what can be foreseen, and turn any other failure to install into a refusal too."""
+    _check()
+    try:
+        yield
+    except Exception as error:
+        raise _unsupported(f"{type(error).__name__}: {' '.join(str(error).split())}") from error
+
+
+def _check() -> None:
     if torch.cuda.is_available():
         raise VirtualGpuError(
             'real GPUs are visible: to hide them, restart and set CUDA_VISIBLE_DEVICES="" before torch is imported'
@@ -52,12 +64,12 @@ def refuse_unless_supported() -> None:
     for owner, names in _INTERNALS.items():
         for name in names.split():
             if not _exists(owner, name):
-                raise unsupported(f"{owner.replace(':', '.')}.{name} is missing")
+                raise _unsupported(f"{owner.replace(':', '.')}.{name} is missing")
     if not operator_declarations().is_file():
-        raise unsupported("native_functions.yaml is missing")
+        raise _unsupported("native_functions.yaml is missing")
 
 
-def unsupported(reason: str) -> VirtualGpuError:
+def _unsupported(reason: str) -> VirtualGpuError:
     return VirtualGpuError(f"virtual GPUs need torch 2.11 to 2.14, and torch {torch.__version__} differs: {reason}")
 
 

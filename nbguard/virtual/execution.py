@@ -19,6 +19,8 @@ from nbguard.virtual.transfers import pin
 Function = Callable[..., Any]
 
 _FACTORIES = torch.utils._device._device_constructors()
+# The other factories use the default device even if a size or a fill value is on a GPU.
+_FOLLOW_THEIR_DATA = {factory for factory in _FACTORIES if factory.__name__.startswith(("sparse", "nested"))}
 
 
 def execute(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -30,8 +32,9 @@ def execute(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     gpu = next(filter(None, gpus), None)
 
     device = kwargs.get("device")
-    if device is None and function in _FACTORIES and kwargs.get("out") is None:
-        device = default_device()
+    if device is None and function in _FACTORIES:
+        follows_a_tensor = kwargs.get("out") is not None or (gpu is not None and function in _FOLLOW_THEIR_DATA)
+        device = None if follows_a_tensor else default_device()
     if device is not None:
         if gpu is not None:
             machine.raise_if_unusable()  # the call may read a size or a fill value from it

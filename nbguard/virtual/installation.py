@@ -6,8 +6,7 @@ import importlib
 
 import torch
 
-from nbguard.virtual import calls, driver, libraries, parallel
-from nbguard.virtual.compatibility import unsupported
+from nbguard.virtual import calls, compilers, driver, libraries, parallel
 from nbguard.virtual.machine import machine
 from nbguard.virtual.patches import Patches
 from nbguard.virtual.settings import Settings
@@ -23,9 +22,6 @@ class Installation:
         self._patches = Patches()
         try:
             self._install()
-        except Exception as error:
-            self._patches.undo()
-            raise unsupported(f"{type(error).__name__}: {' '.join(str(error).split())}") from error
         except BaseException:
             self._patches.undo()
             raise
@@ -58,7 +54,7 @@ class Installation:
     def _install(self) -> None:
         self._patches.on_undo(machine.power_off)
         machine.configure(self.settings)
-        for part in (driver, parallel, libraries, calls):
+        for part in (driver, parallel, compilers, libraries, calls):
             part.install(self._patches)
         if torch.cuda.device_count() != self.settings.count or not torch.accelerator.is_available():
             raise RuntimeError("torch.cuda does not see the devices")

@@ -101,10 +101,7 @@ class Launch(TorchDispatchMode):
                 return func._op(*args, **kwargs)
             inputs = [storage_of(tensor) for tensor in tensors_in((*args, *kwargs.values()))]
             gpu = self._locate(func, args, kwargs, inputs)
-            if gpu is None:
-                result = func._op(*args, **kwargs)
-            else:
-                result = self._run_kernel(gpu, func, traits, args, kwargs)
+            result = func._op(*args, **kwargs) if gpu is None else self._run_kernel(gpu, func, traits, args, kwargs)
             self._place_results(gpu, traits, args, inputs, result)
             return result
 

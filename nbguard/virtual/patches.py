@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 
 _ABSENT = object()
 
@@ -25,6 +25,9 @@ class Patches:
         if name not in os.environ:
             os.environ[name] = value
             self._undo.callback(os.environ.pop, name, None)
+
+    def enter(self, context: AbstractContextManager[object]) -> None:
+        self._undo.enter_context(context)
 
     def on_undo(self, action: Callable[[], object]) -> None:
         self._undo.callback(action)

@@ -111,10 +111,7 @@ def _type(function: Function, tensor: Tensor, dtype: Any = None, non_blocking: b
 def _from_data(function: Function, *args: Any, device: Any = None, pin_memory: bool = False, **kwargs: Any) -> Any:
     data = args[0] if args else kwargs.get("data", kwargs.get("obj"))
     source = where_is(data) if isinstance(data, Tensor) else None
-    if device is not None:
-        target = machine.resolve(as_device(device))
-    else:
-        target = machine.resolve(default_device()) or source
+    target = (machine.resolve(default_device()) or source) if device is None else machine.resolve(as_device(device))
     if target is None and source is None:
         if machine.failed and any(map(where_is, tensors_in([data]))):
             machine.raise_if_unusable()  # a list of scalars on a GPU
