@@ -1,0 +1,29 @@
+"""Explains failed PyTorch training cells in Jupyter, and offers a working next cell. Start with `%load_ext nbguard`.
+
+Only the names in `__all__` are public. Every submodule is private, and may change in any release.
+"""
+
+from typing import TYPE_CHECKING
+
+from nbguard.api import diagnose
+from nbguard.engine import last_report
+from nbguard.report import Finding, Patch, Report
+from nbguard.virtual import virtual_gpus
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+__version__ = "0.1.0"
+__all__ = ["Finding", "Patch", "Report", "diagnose", "last_report", "virtual_gpus"]
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    from nbguard.magics.extension import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: "InteractiveShell") -> None:
+    from nbguard.magics.extension import unload
+
+    unload(shell)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from nbguard.report.figures import Figure
+from nbguard.report.text import as_text
 
 SCHEMA = 1
 
@@ -42,8 +43,8 @@ class Patch:
 class Finding:
     """One cause, in the user's names and numbers. Prose marks code with `backticks`."""
 
-    rule: str
-    severity: Severity
+    rule: str = ""  # the engine fills this in, and the lesson
+    severity: Severity = "error"
     title: str
     cause: str
     facts: Mapping[str, Any] = field(default_factory=dict)
@@ -92,6 +93,9 @@ class Report:
             "findings": [finding.to_dict() for finding in self.findings],
             "environment": self.environment.to_dict(),
         }
+
+    def __str__(self) -> str:
+        return as_text(self)
 
     def numbered_patches(self) -> list[tuple[int, Finding, Patch]]:
         """Every patch with the number that `%nbguard fix` knows it by."""

@@ -1,102 +1,39 @@
-"""Text as every form of a report shows it: visible, of bounded length, and split into prose and code."""
+"""Small helpers that put the user's names and numbers into a finding's prose."""
 
-from __future__ import annotations
+from collections.abc import Iterable
 
-import re
-import textwrap
-import unicodedata
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from nbguard.report.model import Location, Patch
-
-NO_CAUSE = "knows no cause for this"
-VIRTUAL_NOTE = "The GPUs are virtual: nbguard simulates them on the CPU."
-
-_CODE_SPAN = re.compile(r"`([^`]+)`")
-_LONGEST_SPAN = 160
-_LONGEST_PROSE = 2000
-_LONGEST_PASSAGE = 6000
-_LONGEST_LINE = 240
+LONGEST_QUOTE = 80
 
 
-@dataclass(frozen=True)
-class Block:
-    """A paragraph, or some lines of code."""
-
-    text: str
-    is_code: bool
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with whatever would steer a terminal or hide from a reader written as an escape."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or unicodedata.category(char) == "Zs" else escaped(char) for char in text)
+def code(text: object) -> str:
+    """Mark text as code: on one line, of bounded length, and with invisible characters spelt out."""
+    spelt = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text)[: LONGEST_QUOTE + 1])
+    if len(spelt) > LONGEST_QUOTE:
+        spelt = spelt[: LONGEST_QUOTE - 1] + "…"
+    return "`" + (spelt.replace("`", r"\x60") or '""') + "`"
 
 
-def escaped(char: str) -> str:
-    return char.encode("unicode_escape").decode("ascii")
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """ "1 row", "1,024 rows"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def shorten(text: str, width: int) -> str:
-    """`text` made printable and at most `width` long. Dotted names and paths say most at their ends, which stay."""
-    text = printable(text)
-    if len(text) <= width:
-        return text
-    head = (width - 1) // 2
-    return f"{text[:head]}…{text[head + 1 - width :]}"
+def listed(items: Iterable[object], most: int = 4, total: int | None = None) -> str:
+    """ "a, b and c"; past `most` items, "a, b and 7 more". `total` counts items that were not passed."""
+    words = [str(item) for item in items]
+    hidden = (len(words) if total is None else total) - min(len(words), most)
+    words = words[:most] + ([f"{hidden:,} more"] if hidden > 0 else [])
+    return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)
 
 
-def code_line(line: str) -> str:
-    return shorten(line.expandtabs(4), _LONGEST_LINE)
+def summed(parts: Iterable[int]) -> str:
+    """ "17 + 17 + 17 + 14", or "63 × 2 + 1" when there are too many parts to read."""
+    sizes = list(parts)
+    if len(sizes) <= 8:
+        return " + ".join(map(str, sizes))
+    return " + ".join(f"{sizes.count(size)} × {size}" if sizes.count(size) > 1 else str(size) for size in dict.fromkeys(sizes))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def sentence(prose: str) -> str:
-    """`prose` on one bounded line, with its backticks kept."""
-    return _clipped(_with_short_spans(printable(prose)), _LONGEST_PROSE)
-
-
-def spans(prose: str) -> list[tuple[str, bool]]:
-    """The pieces of `sentence(prose)`, each with whether it is code. A backtick without a partner stays text."""
-    return [(piece, position % 2 == 1) for position, piece in enumerate(_CODE_SPAN.split(sentence(prose))) if piece]
-
-
-def passage_blocks(prose: str) -> list[Block]:
-    """The blocks of a cause or of advice, where a line break between backticks is part of the user's name."""
-    return lesson_blocks(_clipped(_with_short_spans(prose), _LONGEST_PASSAGE))
-
-
-def lesson_blocks(text: str) -> list[Block]:
-    """The paragraphs of `text`, and its code, which is indented by four spaces."""
-    blocks: list[Block] = []
-    for chunk in re.split(r"\n(?: *\n)+|(?<=:)\n(?=    )|\n(?=- )", text.strip("\n")):
-        if chunk.startswith("    "):
-            code = "\n".join(code_line(line) for line in textwrap.dedent(chunk).split("\n"))
-            if blocks and blocks[-1].is_code:
-                code = f"{blocks.pop().text}\n\n{code}"
-            blocks.append(Block(code, is_code=True))
-        elif chunk.strip():
-            blocks.append(Block(sentence(re.sub(r" *\n *", " ", chunk).strip(" ")), is_code=False))
-    return blocks
-
-
-def place(location: Location) -> str:
-    return f"{shorten(location.source, _LONGEST_SPAN)}, line {location.line}"
-
-
-def safety_label(patch: Patch) -> str:
-    return "safe" if patch.safety == "safe" else "changes training"
-
-
-def _with_short_spans(prose: str) -> str:
-    return _CODE_SPAN.sub(lambda span: f"`{shorten(span[1], _LONGEST_SPAN)}`", prose)
-
-
-def _clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"
+def agreeing(count: int, singular: str, plural: str) -> str:
+    """The form of a verb or pronoun that goes with a count."""
+    return singular if count == 1 else plural

@@ -1,0 +1,103 @@
+"""Find the rules, run each so that its failure harms nothing, and rank what they find."""
+
+import functools
+import importlib
+import inspect
+import logging
+import pkgutil
+import platform
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from nbguard import virtual
+from nbguard.report import Environment, Finding, Report
+from nbguard.scene.notebook import Notebook, vars_of
+
+if TYPE_CHECKING:
+    from nbguard.scene.scene import Scene
+
+logger = logging.getLogger("nbguard")
+
+_SEVERITIES = ("error", "warning", "note")
+_PACKAGES = ("nbguard", "torch", "transformers", "accelerate", "datasets", "sentence_transformers", "IPython")
+
+_last_report: Report | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A module under `rules/`: its file gives the name, its docstring the lesson, and `check` the finding."""
+
+    name: str
+    lesson: str
+    check: Callable[["Scene"], Finding | None]
+
+
+@functools.cache
+def rules() -> tuple[Rule, ...]:
+    package = importlib.import_module("nbguard.rules")
+    found = []
+    for entry in pkgutil.walk_packages(package.__path__, "nbguard.rules."):
+        name = entry.name.rpartition(".")[2]
+        if entry.ispkg or name.startswith("_"):
+            continue
+        try:
+            module = importlib.import_module(entry.name)
+            found.append(Rule(name.replace("_", "-"), inspect.getdoc(module) or "", module.check))
+        except Exception:
+            logger.debug("rule %s could not be loaded", name, exc_info=True)
+    return tuple(found)
+
+
+def diagnose(error: BaseException, notebook: Notebook) -> Report:
+    """What the rules make of a failure; no findings when none of them knows."""
+    if "torch" not in sys.modules:
+        return Report()
+    from nbguard.scene.scene import Scene
+
+    return examine(Scene.of_failure(error, notebook))
+
+
+def examine(scene: "Scene") -> Report:
+    from nbguard.scene.isolation import undisturbed
+
+    findings = []
+    with undisturbed():
+        for rule in rules():
+            try:
+                finding = rule.check(scene)
+            except Exception:
+                logger.debug("rule %s failed", rule.name, exc_info=True)
+                continue
+            if finding is not None:
+                location = finding.location or scene.location
+                findings.append(replace(finding, rule=rule.name, lesson=rule.lesson, location=location))
+    findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
+    return Report(findings=tuple(findings), environment=environment()) if findings else Report()
+
+
+def environment() -> Environment:
+    import torch
+
+    loaded = ((name, vars_of(sys.modules.get(name)).get("__version__")) for name in _PACKAGES)
+    versions = [("Python", platform.python_version()), *((name, str(found)) for name, found in loaded if found)]
+    # Asking for a device's name would start CUDA, which a later fork could not survive.
+    named = torch.cuda.is_initialized()
+    is_virtual = virtual.device_count() > 0
+    devices = [
+        f"cuda:{index} " + ("virtual GPU" if is_virtual else torch.cuda.get_device_name(index) if named else "GPU")
+        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    ]
+    return Environment(tuple(versions), tuple(devices), is_virtual)
+
+
+def last_report() -> Report | None:
+    """The newest report, or None. A failure with no finding resets it to None."""
+    return _last_report
+
+
+def remember(report: Report | None) -> None:
+    global _last_report
+    _last_report = report

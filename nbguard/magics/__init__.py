@@ -1,0 +1,1 @@
+"""nbguard inside IPython: the events that it listens to, and its magics."""

@@ -1,0 +1,140 @@
+"""Find the place in the user's code where some live objects exist and have names, in this kernel and in a new one."""
+
+import ast
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.scene.frames import Frame
+from nbguard.scene.notebook import bindings
+from nbguard.scene.reach import Path, walk
+from nbguard.scene.source import FUNCTIONS, Site, called_name
+from nbguard.scene.tracing import parameter_names
+
+
+class _Names:
+    """The objects that one running frame can name, and the statement after which each name holds."""
+
+    def __init__(self, cell: NextCell, frame: Frame) -> None:
+        assert frame.site is not None
+        self.cell, self.frame = cell, frame
+        self.scope, self.failing = frame.site.scope, frame.site.statement
+        self.is_function = isinstance(self.scope.node, FUNCTIONS)
+
+    @cached_property
+    def paths(self) -> dict[int, Path]:
+        scene = self.cell.scene
+        own = list(self.frame.locals.items()) if self.is_function else []
+        named = [(name, self.frame.globals[name]) for name, _ in scene.mentioned if name in self.frame.globals]
+        variables = dict([*own, *(item for item in (*named, *self.frame.globals.items()) if item[0] not in dict(own))])
+        # What the interrupted functions stored is not there yet when they are called again.
+        inner = scene.user_frames[scene.user_frames.index(self.frame) + 1 :]
+        made_later = {step for frame in inner if frame.site and frame.site.scope != self.scope for step in _stores(frame.site.scope)}
+        settled = ((name, value) for name, value in variables.items() if self._is_settled(name))
+        return walk(settled, avoiding=frozenset(made_later))
+
+    def _is_settled(self, name: str) -> bool:
+        """Whether a variable gets its value before the failing statement, and not as a loop's item."""
+        bound = self._bindings.get(name, [])
+        earlier = [site for site in bound if site.statement.end <= self.failing.start]
+        if any(isinstance(site.statement.node, ast.For) and site.statement.contains(self.failing) for site in bound):
+            return False
+        if earlier or (self.is_function and name in parameter_names(self.scope.node)):
+            return True
+        if self.is_function:
+            return not bound
+        is_set_inside = any(name in site.node.names for code in self.cell.scene.running_code for site in code.find(ast.Global))
+        return not (bound or is_set_inside) or self.cell.scene.notebook.earlier_binding(name, self.scope.source) is not None
+
+    @cached_property
+    def _bindings(self) -> dict[str, list[Site]]:
+        names = {site.node.id for site in self.scope.find(ast.Name, nested=False) if isinstance(site.node.ctx, ast.Store)}
+        return {name: bindings(self.scope, name) for name in names}
+
+    def preparations(self, path: Path) -> Iterator[Site]:
+        """The code ahead of the failure that binds a path's variable, or stores one of its steps."""
+        yield from self._bindings.get(path.root, [])
+        steps = set(path.steps)
+        for site in self.scope.find((ast.Attribute, ast.Subscript), nested=False):
+            if isinstance(site.node.ctx, ast.Store) and f"{path}.".startswith((f"{site.text}.", f"{site.text}[")):
+                yield site
+        storing = {
+            code.node.name for code in self.cell.scene.running_code if isinstance(code.node, FUNCTIONS) and steps & _stores(code)
+        }
+        yield from (call for call in self.scope.find(ast.Call, nested=False) if called_name(call.node) in storing)
+
+    def last_statement(self, sites: Iterator[Site] | list[Site]) -> Site | None:
+        """The last of these that runs before the failure, widened to a statement of a block that the failure is in."""
+        found = []
+        for site in sites:
+            is_run_again = self.is_function or self.cell.runs(site)
+            if is_run_again and site.statement.end <= self.failing.start:
+                statements = (outer for outer in (site, *site.ancestors()) if isinstance(outer.node, ast.stmt))
+                beside = (s for s in statements if any(sibling.contains(self.failing) for sibling in s.block))
+                found += [statement for statement in [next(beside, None)] if statement and not statement.contains(self.failing)]
+        return max(found, key=lambda statement: statement.end, default=None)
+
+
+def _stores(code: Site) -> set[str]:
+    return {f".{site.node.attr}" for site in code.find(ast.Attribute) if isinstance(site.node.ctx, ast.Store)}
+
+
+@dataclass
+class Anchor:
+    """A place between two statements. Code inserted here can use what `name` returns."""
+
+    _names: _Names
+    _after: Site | None
+
+    def path(self, thing: object) -> Path | None:
+        """An expression for an object, if the object already exists here."""
+        path = self._names.paths.get(id(thing))
+        ready = self._names.last_statement(self._names.preparations(path)) if path else None
+        return path if ready is None or (self._after and ready.end <= self._after.end) else None
+
+    def name(self, thing: object) -> str:
+        path = self.path(thing)
+        if path is None:
+            raise CannotPatch("the object has no name here")
+        return str(path)
+
+    def survives(self, thing: object) -> bool:
+        """Whether an object that exists here is the one that the failed run used, rather than a new one."""
+        path = self.path(thing)
+        if path is None:
+            return False
+        made_here = [
+            site
+            for site in self._names.preparations(path)
+            if self._names.last_statement([site]) and not _reads(site.statement, path.root)
+        ]
+        return not made_here
+
+    def insert(self, code: str) -> None:
+        names = self._names
+        if self._after is not None:
+            names.cell.insert_after(self._after, code)
+        elif names.is_function:
+            body = names.scope.node.body
+            names.cell.insert_before(names.scope.at(body[bool(ast.get_docstring(names.scope.node))]), code)
+        else:
+            names.cell.open_with(code)
+
+
+def _reads(statement: Site, name: str) -> bool:
+    return any(site.node.id == name and isinstance(site.node.ctx, ast.Load) for site in statement.find(ast.Name))
+
+
+def anchor(cell: NextCell, *things: Any, after_calls: Collection[str] = ()) -> Anchor:
+    """The first place, as far out as possible, where all these objects exist and the named calls have been made."""
+    for frame in cell.scene.user_frames:
+        names = _Names(cell, frame)
+        is_statement_frame = frame.function == "<module>" or not frame.function.startswith("<")
+        paths = [names.paths.get(id(thing)) for thing in things] if is_statement_frame else [None]
+        if all(paths):
+            needed = [site for path in paths if path for site in names.preparations(path)]
+            return Anchor(names, names.last_statement([*needed, *names.scope.calls(*after_calls, nested=False)]))
+    raise CannotPatch("the objects have no names in the user's code")

@@ -1,0 +1,71 @@
+"""Put a changed dataset in the place of the old one."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nbguard.patching.anchors import Anchor, anchor
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.loaders import change_loader
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import TrainerEditor
+from nbguard.scene.kinds import is_arrow, is_tensor
+from nbguard.scene.reach import literal
+
+_HELD_BY_CONSUMERS = (".dataset", ".train_dataset", ".eval_dataset")
+
+
+def first_rows(cell: NextCell, dataset: Any, name: str, count: str) -> str:
+    """An expression for the first rows of a dataset, in the dataset's own idiom."""
+    if is_arrow(dataset):
+        return f"{name}.select(range({count}))"
+    if type(dataset) in (list, tuple) or is_tensor(dataset):
+        return f"{name}[: {count}]" if " " in count else f"{name}[:{count}]"
+    return f"{cell.imported('torch.utils.data', 'Subset')}({name}, range({count}))"
+
+
+def replace_datasets(cell: NextCell, datasets: Sequence[Any], change: Callable[[str], str], setting: str = "") -> None:
+    """Have the run read `change(dataset)` in place of each dataset, under the user's own name for it if it has one.
+
+    `setting` is a line to run first. The change must be harmless when made twice.
+    """
+    editor = TrainerEditor(cell) if cell.scene.trainer_run else None
+    for dataset in datasets:
+        place, name = _own_name(cell, dataset)
+        if place and name:
+            place.insert("\n".join(filter(None, [setting, f"{name} = {change(name)}"])))
+        elif setting:
+            cell.open_with(setting)
+        setting = ""
+        is_named_by_cell = name is not None and any(name.startswith(root) for root, _ in cell.scene.mentioned)
+        feeds = [feed for feed in cell.scene.feeds if feed.dataset is dataset] if editor is None else []
+        for feed in feeds:
+            if place and name and place.path(feed.loader):
+                change_loader(cell, feed, dataset=name)
+            elif not is_named_by_cell:
+                change_loader(cell, feed, dataset=change)
+        if editor is not None:
+            _hand_to_trainer(editor, dataset, change, name if place and place.path(editor.run.trainer) else None, is_named_by_cell)
+        elif not feeds and not is_named_by_cell:
+            raise CannotPatch("nothing that the patch can edit reads the dataset")
+
+
+def _own_name(cell: NextCell, dataset: Any) -> tuple[Anchor | None, str | None]:
+    with contextlib.suppress(CannotPatch):
+        place = anchor(cell, dataset)
+        path = place.path(dataset)
+        if path and not any(step in _HELD_BY_CONSUMERS or step[1:-1].isdecimal() for step in path.steps):
+            return place, str(path)
+    return None, None
+
+
+def _hand_to_trainer(editor: TrainerEditor, dataset: Any, change: Callable[[str], str], name: str | None, is_made_later: bool) -> None:
+    trainer = editor.run.trainer
+    held = {".train_dataset": trainer.train_dataset, ".eval_dataset": trainer.eval_dataset}
+    if isinstance(trainer.eval_dataset, dict):
+        held |= {f".eval_dataset[{literal(key)}]": value for key, value in trainer.eval_dataset.items()}
+    for step in (step for step, value in held.items() if value is dataset):
+        if name is not None:
+            editor.insert(f"{editor.name}{step} = {name}")
+        elif not is_made_later:
+            editor.insert(f"{editor.name}{step} = {change(editor.name + step)}")

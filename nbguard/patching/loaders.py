@@ -1,0 +1,139 @@
+"""Change how a DataLoader is set up, wherever it was made."""
+
+import ast
+from collections.abc import Callable, Mapping
+
+from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, default_collate
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import operand
+from nbguard.scene.feeding import Feed
+from nbguard.scene.kinds import is_a
+from nbguard.scene.source import FUNCTIONS, Site, called_name, root_name
+from nbguard.scene.tracing import Use
+
+# An argument's new code, or a function from its old code to its new.
+Change = str | Callable[[str], str]
+
+_POSITIONS = {"dataset": 0, "batch_size": 1, "shuffle": 2, "sampler": 3, "batch_sampler": 4}
+
+
+def change_loader(cell: NextCell, feed: Feed, **changes: Change) -> None:
+    """Edit the loader's constructor if the patch runs it and no other loader shares it; otherwise build a new loader."""
+    sampler = feed.loader.sampler if feed.loader.batch_size is not None else getattr(feed.loader.batch_sampler, "sampler", None)
+    if "dataset" in changes and not _is_plain_sampler(sampler):
+        raise CannotPatch("the sampler was made for the old dataset")
+    history = list(cell.scene.tracer.history(feed.use)) if feed.use else []
+    constructor = _own_constructor(cell, feed, history)
+    if constructor is not None and not ("dataset" in changes and constructor.argument("sampler", 3)):
+        values = {name: _new_argument(constructor, name, change) for name, change in changes.items()}
+        cell.set_arguments(constructor, values, _POSITIONS)
+    elif not _rebind(cell, feed, history, changes):
+        _wrap(cell, feed, history, changes)
+
+
+def _is_plain_sampler(sampler: object) -> bool:
+    is_shuffle = type(sampler) is RandomSampler and not sampler.replacement and sampler._num_samples is None
+    return is_shuffle or type(sampler) is SequentialSampler or is_a(sampler, "accelerate.SeedableRandomSampler")
+
+
+def _new_argument(constructor: Site, name: str, change: Change) -> str:
+    if isinstance(change, str):
+        return change
+    old = constructor.argument(name, _POSITIONS.get(name))
+    if old is None:
+        raise CannotPatch(f"{name} is not spelt out")
+    return change(operand(old))
+
+
+def _own_constructor(cell: NextCell, feed: Feed, history: list[Use]) -> Site | None:
+    found = [use.site for use in history if isinstance(use.site.node, ast.Call) and use.at(use.site.node.func).value is DataLoader]
+    if not history and (hook := _lightning_hook(cell, feed)):
+        found = hook.calls("DataLoader")
+    if len(found) != 1 or any(keyword.arg is None for keyword in found[0].node.keywords):
+        return None
+    scope = found[0].scope
+    if isinstance(scope.node, FUNCTIONS):
+        return found[0] if is_called_once(cell, scope) else None
+    return found[0] if cell.runs(found[0]) else None
+
+
+def _lightning_hook(cell: NextCell, feed: Feed) -> Site | None:
+    functions = (code for code in cell.scene.running_code if isinstance(code.node, FUNCTIONS))
+    is_fitting = not any(frame.is_in("loops/evaluation_loop.py") for frame in cell.scene.frames)
+    wanted = "train_dataloader" if is_fitting and feed is cell.scene.feed else "val_dataloader"
+    return next((function for function in functions if function.node.name == wanted), None)
+
+
+def is_called_once(cell: NextCell, function: Site) -> bool:
+    """Whether only one line calls this function, so that editing it changes nothing else."""
+    calls = {call for code in cell.scene.running_code for call in code.calls(function.node.name)}
+    return len([call for call in calls if call.node.args or call.node.keywords or function.node.name != "train"]) <= 1
+
+
+def _rebind(cell: NextCell, feed: Feed, history: list[Use], changes: Mapping[str, Change]) -> bool:
+    """Assign a new loader to the variable, attribute or key through which the user's code reads the old one."""
+    try:
+        place = anchor(cell, feed.loader)
+    except CannotPatch:
+        return False
+    path = place.path(feed.loader)
+    assert path is not None
+    last_step = path.steps[-1] if path.steps else path.root
+    read_as = [ast.unparse(use.site.node).replace("'", '"') for use in history if root_name(use.site.node)]
+    is_in_tuple = last_step[1:-1].isdecimal()
+    if is_in_tuple or (history and not any(text.endswith(last_step) if path.steps else text == path.root for text in read_as)):
+        return False
+    place.insert(f"{path} = {_constructor(cell, feed, str(path), changes)}")
+    return True
+
+
+def _wrap(cell: NextCell, feed: Feed, history: list[Use], changes: Mapping[str, Change]) -> None:
+    """Pass the loader through a helper at the outermost place where the running code mentions it."""
+    for use in reversed(history):
+        scope = use.site.scope
+        is_editable = is_called_once(cell, scope) if isinstance(scope.node, FUNCTIONS) else cell.runs(use.site)
+        if is_editable and called_name(getattr(use.site.parent, "node", use.site.node)) != "prepare":
+            helper = cell.define("adjusted", f"def adjusted(loader):\n    return {_constructor(cell, feed, 'loader', changes)}")
+            cell.replace(use.site, f"{helper}({use.site.text})")
+            return
+    raise CannotPatch("the loader is made where the patch cannot reach it")
+
+
+def _constructor(cell: NextCell, feed: Feed, old: str, changes: Mapping[str, Change]) -> str:
+    """A call that builds the same loader from the old one's parts, but for the changes."""
+    loader = feed.loader
+    is_prepared = is_a(loader, "accelerate.DataLoaderShard")
+    if type(loader) is not DataLoader and not is_prepared:
+        raise CannotPatch("a subclass may do more than its arguments say")
+    arguments = {"dataset": f"{old}.dataset"}
+    if feed.has_fixed_batch_size:
+        sampler = loader.batch_sampler.sampler
+        arguments["batch_size"] = str(feed.batch_size)
+        if not _is_plain_sampler(sampler):
+            arguments["sampler"] = f"{old}.batch_sampler.sampler"
+        elif not isinstance(sampler, SequentialSampler):
+            arguments["shuffle"] = "True"
+        if feed.drops_last:
+            arguments["drop_last"] = "True"
+    else:
+        arguments["batch_sampler"] = f"{old}.batch_sampler"
+    arguments |= _settings(loader, old)
+    for name, change in changes.items():
+        arguments[name] = change if isinstance(change, str) else change(arguments.get(name, f"{old}.{name}"))
+    spelt = ", ".join([arguments.pop("dataset"), *(f"{name}={value}" for name, value in arguments.items())])
+    call = f"{cell.imported('torch.utils.data', 'DataLoader')}({spelt})"
+    if not is_prepared:
+        return call
+    accelerators = cell.scene.live(lambda thing: is_a(thing, "accelerate.Accelerator"))
+    if not accelerators:
+        raise CannotPatch("the Accelerator has no name")
+    return f"{anchor(cell, accelerators[0]).name(accelerators[0])}.prepare({call})"
+
+
+def _settings(loader: "DataLoader[object]", old: str) -> dict[str, str]:
+    found = {} if loader.collate_fn is default_collate else {"collate_fn": f"{old}.collate_fn"}
+    found |= {name: repr(getattr(loader, name)) for name in ("num_workers", "pin_memory", "persistent_workers") if getattr(loader, name)}
+    return found | {name: f"{old}.{name}" for name in ("generator", "worker_init_fn") if getattr(loader, name) is not None}

@@ -1,0 +1,241 @@
+"""Build a patch: the fix, and then the failed cell again, edited in place."""
+
+import ast
+import builtins
+import contextlib
+import importlib
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from nbguard.patching import edits, rerun
+from nbguard.patching.edits import Edit
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.redefinition import Redefinition, class_path, definition_around, live_function
+from nbguard.patching.remainder import finished_statements
+from nbguard.patching.syntax import with_keywords
+from nbguard.report import Patch, Safety
+from nbguard.scene.cell_syntax import header_length, parse_cell
+from nbguard.scene.notebook import bindings
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+
+_IMPORTS = (ast.Import, ast.ImportFrom)
+
+
+class NextCell:
+    """Collects edits to the user's code, wherever that code is, and writes them out as one cell.
+
+    Code in the failed cell is edited where it stands. A function from an earlier cell or an imported file is
+    defined again, edited, ahead of it. Any method raises `CannotPatch` where that cannot be done soundly.
+    """
+
+    def __init__(self, scene: Scene) -> None:
+        site = scene.user_frames[0].site if scene.user_frames else None
+        if site is None:
+            raise CannotPatch("the failed cell is unknown")
+        self.scene, self.source = scene, site.source
+        self.failing = next(outer for outer in (site, *site.ancestors()) if outer.parent == site.source.root)
+        self.finished = finished_statements(scene, self.failing)
+        self.resumes = False  # set when training goes on from where it was, so that counters are left alone
+        self._edits: dict[Site, list[Edit]] = defaultdict(list)  # by redefined function, or the cell's root
+        self._redefinitions: dict[Site, Redefinition] = {}
+        self._imports: dict[str, str] = {}
+        self._helpers: dict[str, tuple[str, str]] = {}
+        self._opening: list[str] = []
+        self._new_names: set[str] = set()
+
+    # Editing
+
+    def runs(self, site: Site) -> bool:
+        """Whether the patch runs this code again as part of the failed cell."""
+        return site.source is self.source and not any(done.contains(site) for done in self.finished)
+
+    def replace(self, site: Site, text: str) -> None:
+        self._edits_around(site).append(edits.replacing(site, text))
+
+    def insert_before(self, site: Site, code: str) -> None:
+        self._edits_around(site).extend(edits.before(site.statement, code))
+
+    def insert_after(self, site: Site, code: str) -> None:
+        self._edits_around(site).extend(edits.after(site.statement, code))
+
+    def set_arguments(self, call: Site, values: Mapping[str, str], positions: Mapping[str, int] | None = None) -> None:
+        """Give a call these keyword arguments. `positions` says where each may have been passed without its name."""
+        added = {}
+        for name, text in values.items():
+            if argument := call.argument(name, (positions or {}).get(name)):
+                self.replace(argument, text)
+            else:
+                added[name] = text
+        if added:
+            self.replace(call, with_keywords(call.text, added))
+
+    def open_with(self, code: str) -> None:
+        """Add code ahead of the failed cell's own."""
+        self._opening.append(code.strip("\n"))
+
+    def _edits_around(self, site: Site) -> list[Edit]:
+        if self.runs(site):
+            return self._edits[self.source.root]
+        definition = definition_around(site)
+        if self.scene.notebook.definition(live_function(definition)) != definition:
+            raise CannotPatch("the function's name no longer leads to it")
+        return self._edits[definition]
+
+    # Names
+
+    def new_name(self, wish: str) -> str:
+        """A name for something that the patch makes, which shadows nothing of the user's."""
+
+        def is_taken(name: str) -> bool:
+            is_mentioned = any(site.node.id == name for code in self.scene.running_code for site in code.find(ast.Name))
+            return is_mentioned or name in {*self._new_names, *self.scene.notebook.namespace, *vars(builtins)}
+
+        name = next(name for name in (wish, *(f"{wish}_{n}" for n in range(2, 1000))) if not is_taken(name))
+        self._new_names.add(name)
+        return name
+
+    def define(self, wish: str, code: str) -> str:
+        """Add a helper function or class, in whose code `wish` is its name. Returns the name that it got."""
+        if wish not in self._helpers:
+            name = self.new_name(wish)
+            self._helpers[wish] = name, re.sub(rf"(?<=def |ass ){wish}\b", name, code.strip("\n"), count=1)
+        return self._helpers[wish][0]
+
+    def imported(self, module: str, member: str | None = None) -> str:
+        """The name of a module, or of one of its members, importing it unless the notebook already has."""
+        wanted: Any = importlib.import_module(module)
+        wanted, name = (getattr(wanted, member), member) if member else (wanted, module.rpartition(".")[2])
+        statement = f"from {module} import {member}" if member else f"import {module}"
+        if statement in self._imports:
+            return self._imports[statement]
+        current = self.scene.notebook.namespace.get(name, wanted)
+        if current is wanted and self._is_imported_in_time(name):
+            return name
+        name = name if current is wanted else self.new_name(name)
+        self._imports[statement] = name
+        return name
+
+    def _is_imported_in_time(self, name: str) -> bool:
+        here = [site for site in bindings(self.source.root, name) if site.end <= self._opening_position()]
+        target = here[-1] if here else self.scene.notebook.earlier_binding(name, self.source)
+        return target is not None and isinstance(target.node, ast.alias)
+
+    def _import_lines(self) -> list[str]:
+        named = self._imports.items()
+        return sorted((line if line.split()[-1] == name else f"{line} as {name}" for line, name in named), reverse=True)
+
+    # Checking
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        """Make the live functions behave as edited for a moment, so that a rule can try its fix on a stand-in."""
+        by_source = defaultdict(list)
+        for unit, changes in self._edits.items():
+            by_source[unit.source] += changes
+        with contextlib.ExitStack() as undo:
+            for source, changes in by_source.items():
+                tree = parse_cell(edits.apply(source.text, changes))
+                if tree is None:
+                    raise CannotPatch("the edited code does not parse")
+                compiled = compile(tree, "<trial>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+                for site in source.root.find(ast.FunctionDef):
+                    function = live_function(site) if any(site.start <= e.start <= site.end for e in changes) else None
+                    if function is not None and site == definition_around(site):
+                        undo.callback(setattr, function, "__code__", function.__code__)
+                        function.__code__ = _code_named(compiled, [*class_path(site), site.node.name])
+            yield
+
+    def helper(self, name: str) -> Any:
+        """One of the patch's helpers as a live object, so that a rule can try it."""
+        scope = dict(self.scene.notebook.namespace)
+        exec("\n".join([*self._import_lines(), *(code for _, code in self._helpers.values())]), scope)
+        return scope[name]
+
+    # Writing
+
+    def patch(self, title: str, *, safety: Safety, effect: str, checked: str | None) -> Patch:
+        self._undo_failed_run()
+        code = self._write(edited=True)
+        if parse_cell(code) is None:
+            raise CannotPatch("the edited cell does not parse")
+        if self.finished:
+            effect += " Training had finished, so only the rest of the cell runs, on the trained weights."
+        original = self._write(edited=False)
+        return Patch(title=title, code=code, safety=safety, effect=effect.strip(), checked=checked, original=original)
+
+    def _undo_failed_run(self) -> None:
+        if self.finished:
+            return
+        first = []
+        for use, line in rerun.rewrapping(self.scene):
+            if use.site.scope == self.source.root:
+                first.append(line)
+            else:
+                self.insert_before(use.site, line)
+        for call, text in rerun.readapting(self.scene):
+            self.replace(call, text)
+        self._opening[:0] = dict.fromkeys([*first, *(() if self.resumes else rerun.restarts(self.scene))])
+
+    def _header_end(self) -> int:
+        lines = self.source.lines
+        length = header_length(lines)
+        is_colab_form = length < len(lines) and re.match(r"#\s*@title\b", lines[length])
+        return self.source.offset(length + 1 + bool(is_colab_form))
+
+    def _opening_position(self) -> int:
+        """Behind the cell's magics and leading imports; and behind all imports if an imported file is patched."""
+        if self.finished:
+            return self.source.offset(self.finished[-1].node.end_lineno + 1)
+        block = self.failing.block
+        patches_a_file = any(unit.source.globals is not self.source.globals for unit in self._edits)
+        position = self._header_end()
+        for site, following in zip(block[: block.index(self.failing)], block[1:], strict=False):
+            is_preamble = isinstance(site.node, _IMPORTS) or isinstance(getattr(site.node, "value", None), ast.Constant)
+            is_preamble &= not isinstance(site.node, ast.Assign) and following.node.lineno > site.node.end_lineno
+            if is_preamble:
+                position = self.source.offset(site.node.end_lineno + 1)
+            elif not patches_a_file:
+                break
+        return position
+
+    def _write(self, *, edited: bool) -> str:
+        root, text, position = self.source.root, self.source.text, self._opening_position()
+        changes = self._edits.get(root, []) if edited else []
+        functions = [
+            self._redefinition(unit).code(unit_edits if edited else ()).strip("\n")
+            for unit, unit_edits in self._edits.items()
+            if unit != root
+        ]
+        blocks = functions
+        if edited:
+            helpers = [code for _, code in self._helpers.values()]
+            blocks = ["\n".join(self._import_lines()), *helpers, *functions, "\n".join(self._opening)]
+        head = text[: self._header_end()] if self.finished else text[:position]
+        if any(change.start < position for change in changes):
+            head = edits.apply(text, [change for change in changes if change.start < position], 0, position)
+        body = edits.apply(text, [change for change in changes if change.start >= position], position)
+        opening = "\n\n".join(filter(None, blocks))
+        if not opening:
+            return (head + (body.lstrip("\n") if self.finished else body)).strip("\n") + "\n"
+        gap = "\n" if position > self._header_end() and not self.finished and not (edited and self._imports) else ""
+        return f"{head}{gap}{opening}\n\n{body.lstrip(chr(10))}".strip("\n") + "\n"
+
+    def _redefinition(self, definition: Site) -> Redefinition:
+        if definition in self._redefinitions:
+            return self._redefinitions[definition]
+        namespace, name = self.scene.notebook.namespace, definition.node.name
+        is_same_function = not class_path(definition) and namespace.get(name) is definition.source.globals.get(name)
+        name = name if is_same_function else self.new_name(name.strip("_"))
+        module = definition.source.globals.get("__name__", "")
+        self._redefinitions[definition] = Redefinition(definition, namespace, name, lambda: self.imported(module))
+        return self._redefinitions[definition]
+
+
+def _code_named(code: CodeType, path: list[str]) -> CodeType:
+    for name in path:
+        code = [inner for inner in code.co_consts if isinstance(inner, CodeType) and inner.co_name == name][-1]
+    return code

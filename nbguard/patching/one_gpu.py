@@ -1,0 +1,27 @@
+"""The patch of last resort for any DataParallel fault."""
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import TrainerEditor, continue_training, starting_again
+from nbguard.report import Patch
+from nbguard.report.wording import counted
+from nbguard.scene.scene import Scene
+
+
+def use_one_gpu(scene: Scene) -> Patch:
+    call, cell = scene.replica_call, NextCell(scene)
+    if call is None:
+        raise CannotPatch("no DataParallel call is in progress")
+    idle = f"Leaves {counted(call.gpus - 1, 'GPU')} idle"
+    if scene.trainer_chose_replicas:
+        editor = TrainerEditor(cell)
+        editor.use_one_gpu()
+        ending, restart = continue_training(cell, editor)
+        effect = f"{idle}; gradients are accumulated, so a step still covers as many rows. {restart}"
+    else:
+        place = anchor(cell, call.wrapper)
+        name = place.name(call.wrapper)
+        place.insert(f"{name}.device_ids = {name}.device_ids[:1]")
+        ending, effect = "", f"{idle}, and the whole batch must fit on the first. {starting_again(cell)}"
+    return cell.patch(f"Use one GPU{ending}", safety="changes-training", effect=effect, checked=None)

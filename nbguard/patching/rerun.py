@@ -1,0 +1,130 @@
+"""Undo what a failed run left behind, so that running its cell again is like running it for the first time."""
+
+import ast
+from collections.abc import Iterator
+
+from torch import nn
+from torch.optim.lr_scheduler import LRScheduler
+
+from nbguard.scene.kinds import is_a
+from nbguard.scene.notebook import bindings
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import FUNCTIONS, Site, called_name, root_name
+from nbguard.scene.tracing import Use
+
+_GROWS = ("append", "extend", "add", "update")
+_EMPTY_CALLS = ("list", "dict", "set", "Counter", "defaultdict")
+
+
+def rewrapping(scene: Scene) -> Iterator[tuple[Use, str]]:
+    """Each `x = DataParallel(x)` that already ran, with the line that takes the old wrapper off again."""
+    for frame in scene.user_frames:
+        assert frame.site is not None
+        for call in frame.site.scope.calls("DataParallel", nested=False):
+            use = Use(call, frame).argument("module", 0)
+            if use is None or call.start > frame.site.start or not _is_assigned_to_itself(use.site):
+                continue
+            wrapped, text = use.value, use.site.text
+            if isinstance(wrapped, nn.DataParallel) and not _is_made_anew(use.site):
+                bare = f'getattr({text}, "module", {text})'
+                if hasattr(wrapped.module, "module"):
+                    bare = f"{text}.module if isinstance({text}, {call.at(call.node.func).text}) else {text}"
+                yield use, f"{text} = {bare}  # the failed run left it wrapped"
+
+
+def readapting(scene: Scene) -> Iterator[tuple[Site, str]]:
+    """Each `x = get_peft_model(x, …)` that already ran, with an expression that adds the adapters only once."""
+    frame = scene.user_frames[0]
+    assert frame.site is not None
+    for call in frame.site.scope.calls("get_peft_model", nested=False):
+        use = Use(call, frame).argument("model", 0)
+        if use and _is_assigned_to_itself(use.site) and is_a(use.value, "peft.PeftModel") and not _is_made_anew(use.site):
+            yield call, f'{use.site.text} if hasattr({use.site.text}, "peft_config") else {call.text}'
+
+
+def _inner_path(site: Site) -> str:
+    return ast.unparse(site.node)
+
+
+def _is_assigned_to_itself(argument: Site) -> bool:
+    statement = argument.statement.node
+    return isinstance(statement, ast.Assign) and _inner_path(argument) in map(ast.unparse, statement.targets)
+
+
+def _is_made_anew(argument: Site) -> bool:
+    """Whether the variable is a function's own, or gets a new object earlier in the same cell or function."""
+    path, name = _inner_path(argument), root_name(argument.node) or ""
+    if isinstance(argument.scope.node, FUNCTIONS) and path == name:
+        return not any(name in site.node.names for site in argument.scope.find(ast.Global))
+    for site in argument.scope.find(ast.Assign, nested=False):
+        targets = {ast.unparse(part) for target in site.node.targets for part in getattr(target, "elts", [target])}
+        reads_itself = any(_inner_path(read) == path for read in site.at(site.node.value).find(type(argument.node)))
+        if site.end < argument.start and targets & {path, name} and not reads_itself:
+            return True
+    return False
+
+
+def restarts(scene: Scene) -> Iterator[str]:
+    """The lines of earlier cells that made the counters, lists and schedules which the failed run then advanced."""
+    cell, namespace = scene.cell, scene.notebook.namespace
+    if cell is None:
+        return
+    for name, value in dict(scene.mentioned).items():
+        target = scene.notebook.earlier_binding(name, cell) if namespace.get(name) is value else None
+        if target is None or any(not isinstance(s.statement.node, ast.AugAssign) for s in bindings(cell.root, name)):
+            continue
+        start = _starting_value(target)
+        if start is None:
+            continue
+        advancing = [code for code in scene.running_code if _advances(code, name)]
+        is_schedule = isinstance(value, LRScheduler) and value.last_epoch > 0 and isinstance(start.node, ast.Call)
+        is_tally = advancing and _is_empty(start.node) and isinstance(value, int | float | list | dict | set) and value
+        if (is_schedule or is_tally) and not _used_since(scene, target, advancing):
+            yield f"{name} = {start.text}  # the failed run had advanced it"
+
+
+def _starting_value(target: Site) -> Site | None:
+    statement = target.statement
+    if not isinstance(statement.node, ast.Assign | ast.AnnAssign) or statement.parent != statement.source.root:
+        return None
+    names, value = getattr(target.parent, "node", None), statement.node.value
+    if isinstance(names, ast.Tuple):
+        matches = isinstance(value, ast.Tuple) and len(value.elts) == len(names.elts)
+        value = value.elts[names.elts.index(target.node)] if matches and isinstance(value, ast.Tuple) else None
+    return statement.at(value) if value else None
+
+
+def _is_empty(node: ast.AST) -> bool:
+    match node:
+        case ast.Constant(value=value):
+            return value == 0
+        case ast.List(elts=[]):
+            return True
+        case ast.Dict(values=values):
+            return all(map(_is_empty, values))
+        case ast.Call(args=args, keywords=[]):
+            return called_name(node) in _EMPTY_CALLS and (not args or called_name(node) == "defaultdict")
+    return False
+
+
+def _advances(code: Site, name: str) -> bool:
+    grown = [call.node.func.value for call in code.calls(*_GROWS, nested=False) if hasattr(call.node.func, "value")]
+    for target in (*grown, *(site.node.target for site in code.find(ast.AugAssign, nested=False))):
+        while isinstance(target, ast.Subscript):
+            target = target.value
+        if isinstance(target, ast.Name) and target.id == name:
+            return True
+    return False
+
+
+def _used_since(scene: Scene, target: Site, advancing: list[Site]) -> bool:
+    """Whether code that ran before the failed cell may have advanced it too, in which case it holds real results."""
+    names = {target.node.id, *(code.node.name for code in advancing if isinstance(code.node, FUNCTIONS))}
+    assert scene.cell is not None
+    cells = scene.notebook.cells_before(scene.cell)
+    for cell in cells[cells.index(target.source) :]:
+        for site in cell.root.find((ast.Name, ast.Attribute), nested=False):
+            is_later = cell is not target.source or site.start > target.statement.end
+            if is_later and names & {getattr(site.node, "id", None), getattr(site.node, "attr", None)}:
+                return True
+    return False

@@ -1,0 +1,94 @@
+"""Grow an embedding table in a kernel where autograd and optimizers have already seen its old shape."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from nbguard.patching.anchors import Anchor
+from nbguard.patching.next_cell import NextCell
+from nbguard.scene.kinds import is_optimizer
+
+_ADD_ROWS = '''
+def add_rows(parameter, rows):
+    """Grow a weight or a bias to this many rows. The new ones start at the mean of the old."""
+    old = parameter.data
+    parameter.data = {torch}.cat([old, old.mean(0).expand(rows - len(old), *old.shape[1:])])
+'''
+_ALSO_TRAIN = '''
+def also_train(optimizer, layer):
+    """Resizing makes a new output layer, which an existing optimizer does not know."""
+    known = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+    optimizer.param_groups[0]["params"] += [p for p in layer.parameters() if p.requires_grad and p not in known]
+'''
+_METHODS = {torch.float32: "float", torch.float64: "double", torch.float16: "half", torch.bfloat16: "bfloat16"}
+
+
+def resize_pretrained(cell: NextCell, place: Anchor, models: Sequence[Any], rows: str) -> None:
+    """Resize transformers models. Those with an output layer go first: a table that is already grown is skipped."""
+    ordered = sorted(models, key=lambda model: model.get_output_embeddings() is None)
+    lines = [f"{place.name(model)}.resize_token_embeddings({rows})" for model in ordered]
+    tables = {id(m.get_input_embeddings().weight): (m.get_input_embeddings(), f"{place.name(m)}.get_input_embeddings()") for m in ordered}
+    heads = [(model.get_output_embeddings(), f"{place.name(model)}.get_output_embeddings()") for model in ordered]
+    replaced = [(head, name) for head, name in heads if head is not None and any(id(p) not in tables for p in head.parameters())]
+    place.insert("\n".join([*lines, *_forget_old_shapes(cell, place, list(tables.values()), replaced)]))
+
+
+def resize_layers(cell: NextCell, place: Anchor, layers: Sequence[nn.Embedding | nn.Linear], rows: str) -> None:
+    """Grow plain embedding tables, and the output layers that score the same ids, keeping any ties."""
+    add_rows = cell.define("add_rows", _ADD_ROWS.format(torch=cell.imported("torch")))
+    lines = []
+    for layer in layers:
+        name = place.name(layer)
+        lines += [f"{add_rows}({name}.{part}, {rows})" for part, _ in layer.named_parameters()]
+        lines.append(f"{name}.{'num_embeddings' if isinstance(layer, nn.Embedding) else 'out_features'} = {rows}")
+    place.insert("\n".join([*lines, *_forget_old_shapes(cell, place, [(layer, place.name(layer)) for layer in layers], [])]))
+
+
+def _forget_old_shapes(cell: NextCell, place: Anchor, grown: list[tuple[Any, str]], replaced: list[tuple[Any, str]]) -> list[str]:
+    """`grown` layers keep their parameters, which change shape; `replaced` layers get new parameters."""
+    lines = []
+    for layer, name in grown:
+        if not place.survives(layer) or cell.scene.device_is_lost:
+            continue
+        if layer.weight.grad is not None:
+            lines.append(f"{name}.zero_grad()")
+        if is_in_a_live_graph(layer.weight):
+            detour = "double" if layer.weight.dtype is torch.float32 else "float"
+            lines.append("# A graph from the failed run expects the old shape; a change of dtype makes autograd forget it.")
+            lines.append(f"{name}.{detour}().{_METHODS[layer.weight.dtype]}()")
+    return lines + _update_optimizers(cell, place, grown, replaced)
+
+
+def _update_optimizers(cell: NextCell, place: Anchor, grown: list[tuple[Any, str]], replaced: list[tuple[Any, str]]) -> list[str]:
+    lines, named = [], []
+    for optimizer in cell.scene.live(is_optimizer):
+        if place.path(optimizer) is None:
+            continue  # it is made after the resize
+        name, trained = place.name(optimizer), {id(p) for group in optimizer.param_groups for p in group["params"]}
+        named.append(optimizer.param_groups)
+        for layer, layer_name in grown if place.survives(optimizer) else ():
+            stale = [part for part, p in layer.named_parameters() if optimizer.state.get(p)]
+            lines += [f"{name}.state.pop({layer_name}.{part}, None)  # kept in the old shape" for part in stale]
+        for layer, layer_name in replaced:
+            if any(id(parameter) in trained for parameter in layer.parameters()):
+                lines.append(f"{cell.define('also_train', _ALSO_TRAIN)}({name}, {layer_name})")
+    trainer = cell.scene.trainer_run.trainer if cell.scene.trainer_run else None
+    owns_optimizer = trainer is not None and not any(getattr(trainer.optimizer, "param_groups", None) is groups for groups in named)
+    if owns_optimizer and place.survives(trainer) and not cell.scene.device_is_lost:
+        name = place.name(trainer)
+        lines.append(f"{name}.optimizer = {name}.lr_scheduler = None  # made for the old shapes")
+    return lines
+
+
+def is_in_a_live_graph(parameter: torch.Tensor) -> bool:
+    """Whether some graph holds the node that collects this parameter's gradient, and with it the parameter's shape."""
+    if not parameter.requires_grad:
+        return False
+    # The node lives only while something holds it, so a mark on it outlasts our own look only then.
+    with torch.enable_grad():
+        metadata = torch.autograd.graph.get_gradient_edge(parameter).node.metadata
+        metadata["nbguard"] = True  # type: ignore[index]
+        again: Any = torch.autograd.graph.get_gradient_edge(parameter).node.metadata
+    return bool(again.pop("nbguard", False))

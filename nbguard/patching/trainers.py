@@ -1,0 +1,120 @@
+"""Change a Trainer just before the user's code starts it, wherever it was made."""
+
+import ast
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.report.wording import counted
+from nbguard.scene.reach import literal
+from nbguard.scene.source import SCOPES, root_name
+from nbguard.scene.training import Checkpoint
+
+_LOOPS = (ast.For, ast.While)
+
+
+class TrainerEditor:
+    def __init__(self, cell: NextCell) -> None:
+        run = cell.scene.trainer_run
+        if run is None or run.call is None:
+            raise CannotPatch("the user's code does not start the Trainer itself")
+        self.cell, self.run, self.call = cell, run, run.call.site
+        self._name: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The Trainer's name. One that is made and started in one expression is given a name first."""
+        if self._name is None:
+            receiver = self.call.at(self.call.node.func.value)
+            self._name = receiver.text
+            if root_name(receiver.node) is None:
+                self._require_plain_statement()
+                self._name = self.cell.new_name("trainer")
+                lines = receiver.text.replace("\n" + self.call.statement.indent, "\n")
+                self.cell.insert_before(self.call, f"{self._name} = {lines}")
+                self.cell.replace(receiver, self._name)
+        return self._name
+
+    def _require_plain_statement(self) -> None:
+        inner = self.call.enclosing((ast.comprehension, ast.ListComp, ast.DictComp, ast.GeneratorExp, *SCOPES))
+        if inner is not None and self.call.statement.contains(inner):
+            raise CannotPatch("the Trainer is started inside an expression")
+
+    def insert(self, code: str) -> None:
+        self._require_plain_statement()
+        self.cell.insert_before(self.call, code)
+
+    def dataset_name(self, attribute: str) -> str:
+        """The user's own name for one of the Trainer's datasets, or else the way to it through the Trainer."""
+        dataset = getattr(self.run.trainer, attribute)
+        assert self.run.call is not None
+        for use in self.cell.scene.tracer.history(self.run.call.at(self.call.node.func.value)):
+            argument = use.argument(attribute) if isinstance(use.site.node, ast.Call) else None
+            if argument and root_name(argument.site.node):
+                seen_from_here = self.run.call.at(argument.site.node).value
+                if seen_from_here is dataset:
+                    return argument.site.text
+        return f"{self.name}.{attribute}"
+
+    def resume(self) -> Checkpoint | None:
+        """Go on from the run's checkpoint, if it left one, and start afresh where that has since been removed."""
+        checkpoint = resumable(self.cell)
+        if checkpoint is None:
+            return None
+        cell = self.cell
+        os, variable = cell.imported("os"), cell.new_name("checkpoint")
+        if checkpoint.is_newest:
+            folder = f"{self.name}.args.output_dir"
+            found = f"{cell.imported('transformers.trainer_utils', 'get_last_checkpoint')}({folder})"
+        else:
+            folder = found = literal(checkpoint.folder)
+        self.insert(f"{variable} = {found} if {os}.path.isdir({folder}) else None")
+        cell.set_arguments(self.call, {"resume_from_checkpoint": variable}, {"resume_from_checkpoint": 0})
+        cell.resumes = True
+        return checkpoint
+
+    def use_one_gpu(self) -> None:
+        """Keep the Trainer off DataParallel, and accumulate gradients so that a step still sees the same rows."""
+        arguments, name = self.run.trainer.args, self.name
+        lines = [
+            "# TrainingArguments has no public switch for DataParallel.",
+            f"{name}.args._n_gpu, {name}._train_batch_size = 1, {name}.args.per_device_train_batch_size",
+            f"{name}.model_wrapped = {name}.model",
+        ]
+        if self.run.is_training:
+            lines.append(f"{name}.args.gradient_accumulation_steps = {arguments.gradient_accumulation_steps * arguments.n_gpu}")
+        self.insert("\n".join(lines))
+
+
+def resumable(cell: NextCell) -> Checkpoint | None:
+    """The run's checkpoint, unless the same line starts other runs too, which must not resume from it."""
+    run = cell.scene.trainer_run
+    if run is None or run.call is None:
+        return None
+    outer = cell.scene.user_frames[: cell.scene.user_frames.index(run.call.frame) + 1]
+    return None if any(frame.site and frame.site.enclosing(_LOOPS) for frame in outer) else run.checkpoint
+
+
+def continue_training(cell: NextCell, editor: TrainerEditor | None = None) -> tuple[str, str]:
+    """Resume where that is possible. Returns an ending for the patch's title, and a sentence for its effect."""
+    if resumable(cell) and (checkpoint := (editor or TrainerEditor(cell)).resume()):
+        assert cell.scene.trainer_run is not None
+        lost = cell.scene.trainer_run.step - checkpoint.step
+        again = f", so {counted(lost, 'step')} {'runs' if lost == 1 else 'run'} again" if lost else ""
+        return f", and resume from step {checkpoint.step:,}", f"Training goes on from the saved checkpoint{again}."
+    return "", starting_again(cell)
+
+
+def starting_again(cell: NextCell) -> str:
+    """What running the cell again means for the training done so far."""
+    scene = cell.scene
+    if cell.finished or not scene.models or not scene.models[0].training and not scene.trainer_run:
+        return ""
+    if scene.trainer_run and not scene.trainer_run.is_training:
+        return ""
+    try:
+        keeps_weights = anchor(cell, scene.models[0]).survives(scene.models[0])
+    except CannotPatch:
+        keeps_weights = False
+    weights = "the weights as they are now" if keeps_weights and not scene.device_is_lost else "a newly made model"
+    return f"The step count and any schedule start again, on {weights}."

@@ -1,0 +1,1 @@
+"""Rows that cannot be stacked into a batch."""

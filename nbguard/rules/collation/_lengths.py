@@ -1,0 +1,56 @@
+"""Batches that fail because their rows differ in length."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbguard.scene.nested import Keys, spelt
+from nbguard.scene.rows import Scan
+from nbguard.scene.scene import Scene
+
+_RAGGED = (
+    "expected sequence of length",
+    "stack expects each tensor to be equal size",
+    "each element in list of batch should be of equal size",
+    "Trying to resize storage that is not resizable",
+    "Unable to create tensor",
+    "inhomogeneous shape",
+    "does not have a padding token",
+    "does not have a pad token",
+)
+
+
+def failed_on_ragged_rows(scene: Scene) -> bool:
+    """Whether rows of different lengths could be behind this error. A model's own layers are not making a batch."""
+    in_model = any(frame.is_in("torch/nn/modules/module.py", "_call_impl") for frame in scene.frames)
+    return scene.says(*_RAGGED) and not in_model
+
+
+@dataclass
+class RowLengths:
+    """How long the rows of a dataset are, field by field."""
+
+    sequences: dict[Keys, Counter[int]]  # of integers
+    others: set[Keys]
+    is_complete: bool
+
+    @classmethod
+    def of(cls, dataset: Any) -> "RowLengths":
+        scan, others = Scan(dataset), set()
+        sequences: dict[Keys, Counter[int]] = defaultdict(Counter)
+        for slab in scan:
+            if slab.is_sequence and slab.holds_integers:
+                lengths, counts = np.unique(slab.lengths, return_counts=True)
+                sequences[slab.keys].update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
+            else:
+                others.add(slab.keys)
+        return cls(dict(sequences), others, scan.is_complete)
+
+    def ragged(self) -> Iterator[tuple[str, Counter[int]]]:
+        """The fields whose rows differ in length, `input_ids` first."""
+        for keys in sorted(self.sequences, key=lambda keys: keys != ("input_ids",)):
+            if len(self.sequences[keys]) > 1:
+                yield spelt(keys, "row"), self.sequences[keys]

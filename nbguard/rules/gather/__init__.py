@@ -1,0 +1,1 @@
+"""Outputs that DataParallel cannot join, or joins wrongly."""

@@ -1,0 +1,1 @@
+"""Ids and positions that an embedding table has no row for."""

@@ -1,0 +1,1 @@
+"""Code that works on a model but not on its DataParallel replicas."""

@@ -1,0 +1,129 @@
+"""The frames that a failure passed through, followed into replica threads and loader workers."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import FrameType, TracebackType
+from typing import Any
+
+import executing
+
+from nbguard.report import Location
+from nbguard.scene.notebook import Notebook, is_library_file
+from nbguard.scene.source import Site, Source
+from nbguard.scene.thread_errors import original_error
+
+MOST_FRAMES = 300
+_PRINTED_FRAME = re.compile(r'^  File "([^"\n]+)", line (\d+), in (\S+)$', re.MULTILINE)
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call in progress. A frame known only from printed text has no variables."""
+
+    notebook: Notebook = field(repr=False)
+    filename: str
+    compiled_line: int
+    function: str
+    live: FrameType | TracebackType | None = field(default=None, repr=False)
+    in_replica: bool = False
+
+    @property
+    def _frame(self) -> FrameType | None:
+        return self.live.tb_frame if isinstance(self.live, TracebackType) else self.live
+
+    @cached_property
+    def locals(self) -> Mapping[str, Any]:
+        return self._frame.f_locals if self._frame else {}
+
+    @property
+    def globals(self) -> dict[str, Any]:
+        if self._frame:
+            return self._frame.f_globals
+        return self.source.globals if self.source else {}
+
+    @cached_property
+    def variables(self) -> dict[str, Any]:
+        return {**self.globals, **self.locals}
+
+    @property
+    def owner(self) -> Any:
+        """The `self` of a method's frame."""
+        return None if self.function == "<module>" else self.locals.get("self")
+
+    @cached_property
+    def _place(self) -> tuple[Source, int] | None:
+        return self.notebook.locate(self.filename, self.compiled_line, self.function)
+
+    @property
+    def source(self) -> Source | None:
+        return self._place[0] if self._place else None
+
+    @property
+    def location(self) -> Location | None:
+        return self._place[0].location(self._place[1]) if self._place else None
+
+    @property
+    def is_users(self) -> bool:
+        return not is_library_file(self.filename) and self.site is not None
+
+    def is_in(self, path_ending: str, *functions: str) -> bool:
+        """Whether this frame is in a given library file and, if any are named, in one of these functions."""
+        return self.filename.replace("\\", "/").endswith(path_ending) and (not functions or self.function in functions)
+
+    @cached_property
+    def site(self) -> Site | None:
+        """The expression being evaluated where that can be told, or else its statement."""
+        if self._place is None:
+            return None
+        source, line = self._place
+        node = executing.Source.executing(self.live).node if self.live else None
+        if isinstance(node, ast.expr):
+            position = (node.lineno - self.compiled_line + line, node.col_offset, node.end_col_offset)
+            for site in source.root.find(type(node)):
+                if (site.node.lineno, site.node.col_offset, site.node.end_col_offset) == position:
+                    return site
+        return source.statement_at(line)
+
+
+def _tracebacks(error: BaseException) -> Iterator[TracebackType]:
+    entry = error.__traceback__
+    while entry is not None:
+        yield entry
+        entry = entry.tb_next
+
+
+def _frame(notebook: Notebook, live: FrameType | TracebackType, in_replica: bool = False) -> Frame:
+    frame, line = (live.tb_frame, live.tb_lineno) if isinstance(live, TracebackType) else (live, live.f_lineno)
+    return Frame(notebook, frame.f_code.co_filename, line or 1, frame.f_code.co_name, live, in_replica)
+
+
+def callers(frame: FrameType | None, notebook: Notebook) -> list[Frame]:
+    """A running frame and the ones that called it, outermost first."""
+    found = []
+    while frame is not None:
+        found.append(_frame(notebook, frame))
+        frame = frame.f_back
+    return found[::-1]
+
+
+def unwind(error: BaseException, notebook: Notebook) -> tuple[list[Frame], BaseException]:
+    """The frames from the outermost to the one that raised, and the error as it was first raised."""
+    frames = [_frame(notebook, entry) for entry in _tracebacks(error)]
+    while frames and frames[-1].is_in("torch/_utils.py", "reraise"):
+        wrapper = frames[-1].owner
+        in_replica = "in replica" in str(getattr(wrapper, "where", ""))
+        original = original_error(wrapper)
+        if original is None or original.__traceback__ is None:
+            frames += [
+                Frame(notebook, filename, int(line), function, in_replica=in_replica)
+                for filename, line, function in _PRINTED_FRAME.findall(str(getattr(wrapper, "exc_msg", "")))
+            ]
+            break
+        error = original
+        frames += [_frame(notebook, entry, in_replica) for entry in _tracebacks(error)]
+    if len(frames) > MOST_FRAMES:
+        frames = frames[: MOST_FRAMES // 2] + frames[-MOST_FRAMES // 2 :]
+    return frames, error

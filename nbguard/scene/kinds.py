@@ -1,0 +1,52 @@
+"""Recognise live objects without importing their libraries or running their code."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader
+
+
+def is_a(thing: object, *names: str) -> bool:
+    """Whether an object's class, or one of its bases, is one of these, each written as "package.Class"."""
+    return any(f"{str(cls.__module__).partition('.')[0]}.{cls.__name__}" in names for cls in type(thing).__mro__)
+
+
+def is_trainer(thing: object) -> bool:
+    return is_a(thing, "transformers.Trainer")
+
+
+def is_pretrained_model(thing: object) -> bool:
+    return is_a(thing, "transformers.PreTrainedModel")
+
+
+def is_tokenizer(thing: object) -> bool:
+    return is_a(thing, "transformers.PreTrainedTokenizerBase")
+
+
+def is_arrow(thing: object) -> bool:
+    """Whether this is a `datasets.Dataset`."""
+    return is_a(thing, "datasets.Dataset")
+
+
+def is_tensor(thing: object) -> bool:
+    return issubclass(type(thing), Tensor)
+
+
+def is_module(thing: object) -> bool:
+    return issubclass(type(thing), nn.Module)
+
+
+def is_loader(thing: object) -> bool:
+    return issubclass(type(thing), DataLoader)
+
+
+def is_optimizer(thing: object) -> bool:
+    return issubclass(type(thing), Optimizer)
+
+
+def unwrapped(model: Any) -> Any:
+    """The model inside any DataParallel wrappers."""
+    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module
+    return model

@@ -1,0 +1,61 @@
+"""Embedding lookups, and the tables that hold a model's tokens."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from nbguard.scene.frames import Frame
+from nbguard.scene.kinds import is_pretrained_model
+
+Table = nn.Embedding | nn.EmbeddingBag
+
+
+@dataclass(eq=False)
+class Lookup:
+    """Ids on their way into an embedding table."""
+
+    ids: Tensor
+    weight: Tensor
+
+    @classmethod
+    def in_progress(cls, frames: Sequence[Frame]) -> "Lookup | None":
+        for frame in reversed(frames):
+            if frame.is_in("torch/nn/functional.py", "embedding", "embedding_bag") and "weight" in frame.locals:
+                return cls(frame.locals["input"], frame.locals["weight"])
+        return None
+
+    @property
+    def size(self) -> int:
+        return self.weight.shape[0]
+
+    def strays(self) -> list[int]:
+        """The distinct ids that the table has no row for, in rising order."""
+        if self.ids.is_floating_point():
+            return []
+        found: list[int] = self.ids[(self.ids < 0) | (self.ids >= self.size)].unique().tolist()
+        return found
+
+
+def input_table(model: Any) -> Table | None:
+    """The token table of a transformers model; None for one that reads no tokens."""
+    try:
+        table = model.get_input_embeddings()
+    except (NotImplementedError, AttributeError):
+        return None
+    return table if isinstance(table, Table) else None
+
+
+def token_tables(model: nn.Module) -> Iterator[tuple[Table, Any]]:
+    """The tables that may hold tokens, each with the transformers model whose input it is, or None."""
+    if not is_pretrained_model(model):
+        if isinstance(model, Table):
+            yield model, None
+        for child in model.children():
+            yield from token_tables(child)
+    elif table := input_table(model):
+        yield table, model
+    else:  # as in CLIP, whose text tower is a model of its own
+        for child in model.children():
+            yield from ((inner, part) for inner, part in token_tables(child) if part is not None)

@@ -1,0 +1,180 @@
+"""The code that the user has run: cells in order, the files they imported, and where each name was bound."""
+
+import ast
+import difflib
+import inspect
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from nbguard.scene.cell_syntax import cell_magics, header_length
+from nbguard.scene.source import FUNCTIONS, Site, Source
+
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[1]) + os.sep)
+_INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A cell that was run: as typed, and as the shell translated it to Python."""
+
+    number: int | None
+    typed: str
+    translated: str
+
+
+def is_library_file(filename: str) -> bool:
+    return filename.startswith((*_LIBRARY_FOLDERS, "<frozen")) or _INSTALLED.search(filename) is not None
+
+
+def is_users(thing: object) -> bool:
+    """Whether a class or function was written in a cell or in a file that is not part of an installed package."""
+    name = getattr(thing, "__module__", None)
+    if name == "__main__":
+        return True
+    filename = getattr(sys.modules.get(name or ""), "__file__", None)
+    return isinstance(filename, str) and not is_library_file(filename)
+
+
+class Notebook:
+    """The user's namespace and the cells that made it. A script is a notebook with no cells."""
+
+    def __init__(self, namespace: dict[str, Any], cells: Sequence[Cell] = ()) -> None:
+        self.namespace = namespace
+        self.cells = [
+            Source("This cell" if cell.number is None else f"Cell {cell.number}", cell.typed, namespace, is_cell=True)
+            for cell in cells
+        ]
+        self._by_translation = {cell.translated.strip(): source for cell, source in zip(cells, self.cells, strict=True)}
+        self._files: dict[str, Source | None] = {}
+
+    def locate(self, filename: str, line: int, function: str = "<module>") -> tuple[Source, int] | None:
+        """The source, and the line in it as typed, that a frame or a code object points to."""
+        if filename.startswith("<timed"):
+            return self._locate_timed(line, function)
+        compiled = [] if is_library_file(filename) else linecache.getlines(filename)
+        cell = self._by_translation.get("".join(compiled).strip()) if compiled else None
+        if cell is None:
+            file = self._file(filename)
+            return (file, line) if file else None
+        if "run_cell_magic(" in "".join(compiled[:2]) and cell_magics(cell.lines):
+            return None  # the body runs in frames of its own
+        return cell, _line_as_typed([text.rstrip("\n") for text in compiled], cell.lines, line)
+
+    def _locate_timed(self, line: int, function: str) -> tuple[Source, int] | None:
+        """`%%time` compiles its body under a name that says nothing of the cell."""
+        for cell in self.cells[-1:] if function.startswith("<") else reversed(self.cells):
+            if "time" not in cell_magics(cell.lines):
+                continue
+            skipped = header_length(cell.lines)
+            while skipped < len(cell.lines) and not cell.lines[skipped].strip():
+                skipped += 1
+            if function.startswith("<") or any(site.node.name == function for site in cell.root.find(FUNCTIONS)):
+                return cell, line + skipped
+        return None
+
+    def _file(self, filename: str) -> Source | None:
+        if filename not in self._files:
+            text = "".join(linecache.getlines(filename))
+            modules = (m for m in list(sys.modules.values()) if vars_of(m).get("__file__") == filename)
+            module = next(modules, None)
+            source = Source(filename, text, vars_of(module) or self.namespace, is_library=is_library_file(filename))
+            self._files[filename] = source if text else None
+        return self._files[filename]
+
+    def definition(self, function: object) -> Site | None:
+        """The `def` or `lambda` of a live function or method."""
+        code = getattr(plain_function(function), "__code__", None)
+        if not isinstance(code, CodeType):
+            return None
+        found = self.locate(code.co_filename, code.co_firstlineno, code.co_name)
+        if found is None:
+            return None
+        source, line = found
+        for site in source.root.find((*FUNCTIONS, ast.Lambda)):
+            first = min([site.node.lineno, *(d.lineno for d in getattr(site.node, "decorator_list", ()))])
+            if first == line and getattr(site.node, "name", "<lambda>") == code.co_name:
+                return site
+        return None
+
+    def cells_before(self, source: Source) -> list[Source]:
+        return self.cells[: self.cells.index(source)] if source in self.cells else []
+
+    def earlier_binding(self, name: str, source: Source) -> Site | None:
+        """Where a global was last bound in the cells that ran before `source`."""
+        for cell in reversed(self.cells_before(source)):
+            if name in cell.text and (found := bindings(cell.root, name)):
+                return found[-1]
+        return None
+
+    def user_sources(self) -> Iterator[Source]:
+        """The cells, newest first, and then the user's own files that the namespace has imported from."""
+        yield from reversed(self.cells)
+        modules = {
+            value.__name__ if inspect.ismodule(value) else value.__module__
+            for value in list(self.namespace.values())
+            if type(value) in (type(sys), type(bindings), type)
+        }
+        for name in sorted(filter(None, modules)):
+            filename = vars_of(sys.modules.get(name)).get("__file__")
+            if isinstance(filename, str) and not is_library_file(filename) and (file := self._file(filename)):
+                yield file
+
+
+def vars_of(thing: object) -> dict[str, Any]:
+    """An object's own attributes, read without running any of its code."""
+    try:
+        found = object.__getattribute__(thing, "__dict__")
+    except Exception:
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def plain_function(function: Any) -> Callable[..., Any] | None:
+    """The function behind a method, a property or a decorator."""
+    for _ in range(10):
+        if isinstance(function, property):
+            function = function.fget
+        elif inspect.ismethod(function) or isinstance(function, staticmethod | classmethod):
+            function = function.__func__
+        elif "__wrapped__" in vars_of(function):
+            function = function.__wrapped__
+        else:
+            break
+    return function if inspect.isfunction(function) else None
+
+
+def bindings(scope: Site, name: str) -> list[Site]:
+    """The nodes that bind a name in one scope, in reading order: targets, imports and definitions."""
+    found = []
+    for site in scope.find((ast.Name, ast.alias, ast.ClassDef, *FUNCTIONS), nested=False):
+        match site.node:
+            case ast.Name(id=bound, ctx=ast.Store()) if site.enclosing(ast.comprehension) is None:
+                pass
+            case ast.alias():
+                bound = site.node.asname or site.node.name.partition(".")[0]
+            case ast.ClassDef(name=bound) | ast.FunctionDef(name=bound) | ast.AsyncFunctionDef(name=bound):
+                pass
+            case _:
+                continue
+        if bound == name and site != scope:
+            found.append(site)
+    return found
+
+
+def _line_as_typed(translated: list[str], typed: list[str], line: int) -> int:
+    """Translation drops leading blank lines and joins continued magics, so line numbers can differ."""
+    matcher = difflib.SequenceMatcher(None, translated, typed, autojunk=False)
+    for _, start, end, typed_start, typed_end in matcher.get_opcodes():
+        if start < line <= end:
+            while typed_start < typed_end - (end - start) and not typed[typed_start].strip():
+                typed_start += 1
+            return min(typed_start + line - start, max(typed_end, 1))
+    return line

@@ -1,0 +1,97 @@
+"""One call of a DataParallel wrapper: what each replica was given, and what it returned."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor, nn
+
+from nbguard.scene.frames import Frame
+from nbguard.scene.isolation import probing
+from nbguard.scene.nested import Keys, map_tensors, tensors
+
+
+@dataclass(eq=False)
+class ReplicaCall:
+    wrapper: "nn.DataParallel[Any]"
+    args: Sequence[tuple[Any, ...]]
+    kwargs: Sequence[dict[str, Any]]
+    outputs: Sequence[Any] | None  # None if a replica failed
+    failed_in_gather: bool = False
+
+    @classmethod
+    def in_progress(cls, frames: Sequence[Frame]) -> "ReplicaCall | None":
+        """The outermost call that had scattered its inputs when it failed."""
+        for index, frame in enumerate(frames):
+            if frame.is_in("torch/nn/parallel/data_parallel.py", "forward") and "module_kwargs" in frame.locals:
+                found = frame.locals
+                gathering = any(inner.function == "gather" for inner in frames[index + 1 : index + 2])
+                return cls(frame.owner, found["inputs"], found["module_kwargs"], found.get("outputs"), gathering)
+        return None
+
+    @property
+    def model(self) -> nn.Module:
+        model: nn.Module = self.wrapper.module
+        return model
+
+    @property
+    def gpus(self) -> int:
+        return len(self.wrapper.device_ids)
+
+    @property
+    def devices(self) -> list[str]:
+        """The devices of the replicas that took part."""
+        return [f"cuda:{index}" for index in self.wrapper.device_ids[: len(self.args)]]
+
+    @cached_property
+    def inputs(self) -> list[dict[Keys, Tensor]]:
+        """Each replica's tensor arguments, under the names that `forward` gives them."""
+        parameters = inspect.signature(self.model.forward).parameters.values()
+        names: list[Any] = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        return [
+            tensors({**dict(zip([*names, *range(len(args))], args, strict=False)), **kwargs})
+            for args, kwargs in zip(self.args, self.kwargs, strict=True)
+        ]
+
+    @cached_property
+    def rows(self) -> tuple[int, ...]:
+        """How many rows of the batch each replica got, going by its first tensor."""
+        first = (next((t for t in given.values() if t.dim() > self.wrapper.dim), None) for given in self.inputs)
+        return tuple(0 if tensor is None else tensor.shape[self.wrapper.dim] for tensor in first)
+
+    @cached_property
+    def output_shapes(self) -> dict[Keys, list[tuple[int, ...]]]:
+        """The shapes, by replica, of each tensor that all replicas returned."""
+        returned = [tensors(output) for output in self.outputs or ()]
+        shared = [keys for keys in returned[0] if all(keys in other for other in returned)] if returned else []
+        return {keys: [tuple(found[keys].shape) for found in returned] for keys in shared}
+
+    def sample(self, rows: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Arguments for a batch of any size, made of the first replica's rows."""
+        have, dim = self.rows[0], self.wrapper.dim
+
+        def resize(tensor: Tensor) -> Tensor:
+            if tensor.dim() <= dim or tensor.shape[dim] != have:
+                return tensor
+            return tensor.detach()[(slice(None),) * dim + ([row % have for row in range(rows)],)]
+
+        return map_tensors(resize, tuple(self.args[0])), map_tensors(resize, dict(self.kwargs[0]))
+
+    def shapes_for(self, rows: int) -> dict[Keys, tuple[int, ...]]:
+        """The shapes that one replica would return for this many rows."""
+        args, kwargs = self.sample(rows)
+        with probing(self.model) as model:
+            return {keys: tuple(tensor.shape) for keys, tensor in tensors(model(*args, **kwargs)).items()}
+
+    def rehearse(self, rows: int, *, pre_hook: Any = None, hook: Any = None) -> Any:
+        """Run a batch through a stand-in on all the GPUs, and return what is gathered. Raises what it raises."""
+        args, kwargs = self.sample(rows)
+        with probing(self.model) as model:
+            if pre_hook:
+                model.register_forward_pre_hook(pre_hook)
+            if hook:
+                model.register_forward_hook(hook)
+            wrapper = nn.DataParallel(model, self.wrapper.device_ids, self.wrapper.output_device, self.wrapper.dim)
+            return wrapper(*args, **kwargs)

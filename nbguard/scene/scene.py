@@ -1,0 +1,234 @@
+"""What a rule gets to look at."""
+
+import ast
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from nbguard.report import Location
+from nbguard.scene.feeding import Feed, find_feed, iterated, loader_being_read
+from nbguard.scene.frames import Frame, callers, unwind
+from nbguard.scene.isolation import device_is_usable
+from nbguard.scene.kinds import is_a, is_arrow, is_loader, is_module, is_tensor, unwrapped
+from nbguard.scene.lookups import Lookup
+from nbguard.scene.notebook import Notebook, is_users
+from nbguard.scene.reach import Path, walk
+from nbguard.scene.replicas import ReplicaCall
+from nbguard.scene.rows import row_count
+from nbguard.scene.source import FUNCTIONS, Site, Source
+from nbguard.scene.tracing import Tracer, Use, header_of
+from nbguard.scene.training import TrainerRun
+
+LONGEST_MESSAGE = 20_000
+# After a device-side assert, whichever CUDA library is called next reports it in its own words.
+_LOST_DEVICE = ("device-side assert triggered", "CUBLAS_STATUS_", "CUDNN_STATUS_", "cuDNN error")
+
+
+@dataclass(eq=False)
+class Scene:
+    """A failure and everything that was live around it. Each part is worked out when a rule first asks."""
+
+    notebook: Notebook
+    frames: list[Frame]
+    error: BaseException  # as it was first raised, before a replica or a worker passed it on
+
+    @classmethod
+    def of_failure(cls, error: BaseException, notebook: Notebook) -> "Scene":
+        frames, original = unwind(error, notebook)
+        if error.__traceback__ is not None:  # a caught error's traceback stops at the `except`
+            frames = callers(error.__traceback__.tb_frame.f_back, notebook) + frames
+        return cls(notebook, frames_from_cell(frames, notebook), original)
+
+    @cached_property
+    def message(self) -> str:
+        try:
+            text = str(self.error)
+        except Exception:
+            return ""
+        return text if len(text) <= LONGEST_MESSAGE else text[: LONGEST_MESSAGE // 2] + text[-LONGEST_MESSAGE // 2 :]
+
+    def says(self, *phrases: str) -> bool:
+        return any(phrase in self.message for phrase in phrases)
+
+    @cached_property
+    def device_is_lost(self) -> bool:
+        """Whether a device-side assert has happened: shapes can still be read from the GPU, but no values."""
+        return self.says(_LOST_DEVICE[0]) or (self.says(*_LOST_DEVICE) and not device_is_usable())
+
+    # The user's code
+
+    @cached_property
+    def user_frames(self) -> list[Frame]:
+        return [frame for frame in self.frames if frame.is_users]
+
+    @property
+    def cell(self) -> Source | None:
+        """The cell, or script, that failed."""
+        return self.user_frames[0].source if self.user_frames else None
+
+    @property
+    def location(self) -> Location | None:
+        """The innermost line of the user's own."""
+        return self.user_frames[-1].location if self.user_frames else None
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        return Tracer(self.user_frames, self.notebook)
+
+    @cached_property
+    def running_code(self) -> list[Site]:
+        """The failed cell, and those of the user's functions and classes that it names, directly or through others."""
+        found = dict.fromkeys(frame.site.scope for frame in self.user_frames if frame.site)
+        pending = list(found)
+        while pending and len(found) < 200:
+            scope = pending.pop()
+            for name in {site.node.id for site in scope.find(ast.Name)}:
+                for site in self.definitions(scope.source.globals.get(name)):
+                    if site not in found:
+                        found[site] = None
+                        pending.append(site)
+        return list(found)
+
+    def definitions(self, thing: Any) -> list[Site]:
+        """The `def` of one of the user's functions, or of every method of their class or its instance."""
+        classes = thing.__mro__ if isinstance(thing, type) else type(thing).__mro__
+        members = [thing, *(member for cls in classes if is_users(cls) for member in vars(cls).values())]
+        found = (self.notebook.definition(member) for member in members)
+        return [site for site in found if site and not site.source.is_library and isinstance(site.node, FUNCTIONS)]
+
+    def call_of(self, function: object) -> Use | None:
+        """The call of this function or module that the user's code was in the middle of."""
+        for frame in reversed(self.user_frames):
+            assert frame.site is not None
+            calls = [frame.site] if isinstance(frame.site.node, ast.Call) else header_of(frame.site.statement)
+            for call in calls:
+                if Use(call.at(call.node.func), frame).value is function:
+                    return Use(call, frame)
+        return None
+
+    # Live objects
+
+    @cached_property
+    def mentioned(self) -> list[tuple[str, Any]]:
+        """The variables that the running code has or names: the frames' own, then the globals."""
+        found = [item for frame in self.user_frames if frame.function != "<module>" for item in frame.locals.items()]
+        for scope in self.running_code:
+            names = dict.fromkeys(site.node.id for site in scope.find(ast.Name))
+            found += [(name, scope.source.globals[name]) for name in names if name in scope.source.globals]
+        return found
+
+    @cached_property
+    def in_play(self) -> dict[int, Path]:
+        """The objects that the running code can get at."""
+        trainer = [("trainer", self.trainer_run.trainer)] if self.trainer_run else []
+        return walk([*self.mentioned, *trainer])
+
+    @cached_property
+    def _paths(self) -> dict[int, Path]:
+        # A global's name means more to the user than a parameter's, and a name that the cell uses more than an alias.
+        namespace = self.notebook.namespace
+        named = [(name, value) for name, value in self.mentioned if namespace.get(name) is value]
+        return {**self.in_play, **walk([*named, *list(namespace.items())])}
+
+    def name_of(self, thing: object) -> str | None:
+        """What the user calls an object."""
+        path = self._paths.get(id(thing))
+        return str(path) if path else None
+
+    def live(self, is_wanted: Callable[[Any], bool]) -> list[Any]:
+        """The objects of some kind anywhere in the notebook, those in play first."""
+        return [path.value for path in self._paths.values() if is_wanted(path.value)]
+
+    @cached_property
+    def models(self) -> list[Any]:
+        """The outermost modules in play, without their wrappers; the one that was running comes first."""
+        running = [frame.owner for frame in self.frames if is_module(frame.owner) and not frame.in_replica]
+        found: list[Any] = []
+        inside: set[int] = set()
+        for module in (*running, *(path.value for path in self.in_play.values() if is_module(path.value))):
+            model = unwrapped(module)
+            if id(model) not in inside and not getattr(model, "_is_replica", False):
+                parts = set(map(id, model.modules()))
+                found = [*(other for other in found if id(other) not in parts), model]
+                inside |= parts
+        return found
+
+    @cached_property
+    def replica_call(self) -> ReplicaCall | None:
+        return ReplicaCall.in_progress(self.frames)
+
+    @cached_property
+    def lookup(self) -> Lookup | None:
+        """The embedding lookup that failed, where its ids can still be read."""
+        return None if self.device_is_lost else Lookup.in_progress(self.frames)
+
+    @cached_property
+    def trainer_run(self) -> TrainerRun | None:
+        return TrainerRun.in_progress(self.frames)
+
+    @property
+    def trainer_chose_replicas(self) -> bool:
+        """Whether it was Trainer, and not the user, that wrapped the model in DataParallel."""
+        call, run = self.replica_call, self.trainer_run
+        return call is not None and run is not None and call.model is run.trainer.model
+
+    @cached_property
+    def feed(self) -> Feed | None:
+        """The loader that delivered, or was fetching, the failing batch."""
+        if self.trainer_run:
+            return Feed(self.trainer_run.loader) if self.trainer_run.loader is not None else None
+        return find_feed(self.frames, self.tracer) or loader_being_read(self.frames)
+
+    @cached_property
+    def feeds(self) -> list[Feed]:
+        """The failing loader, and then the others that the running code has or is going to make."""
+        found = [self.feed] if self.feed else []
+        known = [use.site for use in self.tracer.history(self.feed.use)] if self.feed and self.feed.use else []
+        for frame in self.user_frames:
+            for call in frame.site.scope.calls("DataLoader") if frame.site else ():
+                use = Use(call, frame)
+                if call not in known and is_loader(loader := use.rebuilt):
+                    known.append(call)
+                    found.append(Feed(loader, use))
+        for path in self.in_play.values():
+            if is_loader(path.value) and not any(feed.is_like(path.value) for feed in found):
+                found.append(Feed(path.value))
+        return found
+
+    @cached_property
+    def datasets(self) -> list[Any]:
+        """The data behind the failing batch: the loader's dataset, or whatever a loop with no loader slices."""
+        if self.trainer_run and not self.trainer_run.is_evaluating:
+            return [self.trainer_run.trainer.train_dataset]
+        if self.trainer_run and self.feed:
+            rows = row_count(self.feed.dataset)
+            return [data for data in self.trainer_run.evaluation_sets if row_count(data) == rows][:1] or [self.feed.dataset]
+        if self.feed:
+            return [self.feed.dataset]
+        return list({id(data): data for data in self._sliced_by_loops()}.values())
+
+    def _sliced_by_loops(self) -> Iterator[Any]:
+        loops = [Use(use.site.statement, use.frame) for use in iterated(self.user_frames)]
+        lines = [Use(frame.site.statement, frame) for frame in self.user_frames if frame.site]
+        for code in loops or lines:
+            stored = {site.node.id for site in code.site.find(ast.Name) if isinstance(site.node.ctx, ast.Store)}
+            for site in code.site.find((ast.Name, ast.Attribute, ast.Subscript)):
+                value = None if {name.node.id for name in site.find(ast.Name)} & stored else code.at(site.node).value
+                if is_a(value, "transformers.BatchEncoding"):
+                    yield from value.values()
+                elif _is_rows(value):
+                    yield value
+
+
+def _is_rows(value: Any) -> bool:
+    is_collection = is_tensor(value) or is_arrow(value) or is_a(value, "builtins.list", "numpy.ndarray", "torch.Dataset")
+    return is_collection and bool(row_count(value))
+
+
+def frames_from_cell(frames: list[Frame], notebook: Notebook) -> list[Frame]:
+    """Drop the frames of the shell, and of whatever runs the shell."""
+    if not notebook.cells:
+        return frames
+    starts = [index for index, frame in enumerate(frames) if frame.is_in("IPython/core/interactiveshell.py", "run_code")]
+    return frames[starts[-1] + 1 :] if starts else frames

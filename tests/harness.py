@@ -1,0 +1,272 @@
+"""Run the notebook cases in tests/cases/ in a real IPython shell, each in a process of its own.
+
+`python -m tests.harness [--guard] [--show] CASE_OR_FOLDER...` prints what happens to each, for work on a rule.
+docs/development.md describes the format of a case.
+"""
+
+import contextlib
+import json
+import logging
+import multiprocessing
+import os
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+CASES = Path(__file__).parent / "cases"
+SECONDS = 300
+LONGEST_EXPLANATION = 2000
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    header: dict
+    cells: list
+
+    @classmethod
+    def read(cls, path):
+        text = path.read_text(encoding="utf-8")
+        header = re.sub(r"^# ?", "", text.split("# /// case\n")[1].split("# ///\n")[0], flags=re.M)
+        parts = re.split(r"^# %% (\w+)\n", text, flags=re.M)[1:]
+        return cls(path.stem, tomllib.loads(header), list(zip(parts[::2], parts[1::2], strict=True)))
+
+    def cell(self, name):
+        return next(source for title, source in self.cells if title == name)
+
+    @property
+    def is_faulty(self):
+        return self.header["kind"] not in ("healthy", "unrelated")
+
+
+def find_cases(*paths):
+    return [Case.read(file) for path in paths for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path])]
+
+
+class Crashes(logging.Handler):
+    """nbguard hides its own errors from users and logs them. Under test, each one is a failure."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+        logging.getLogger("nbguard").addHandler(self)
+        logging.getLogger("nbguard").setLevel(logging.DEBUG)
+
+    def emit(self, record):
+        if record.exc_info:
+            self.seen.append(self.format(record))
+
+    def check(self):
+        seen, self.seen = self.seen, []
+        assert not seen, "\n".join(seen)
+
+
+class Session:
+    """The shell of this process, with nbguard loaded."""
+
+    def __init__(self, gpus=0):
+        from IPython.core.interactiveshell import InteractiveShell
+        from traitlets.config import Config
+
+        self.shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+        self.shell.run_line_magic("xmode", "Minimal")
+        self.crashes = Crashes()
+        self.must("%load_ext nbguard")
+        if gpus:
+            self.must(f"%nbguard gpus {gpus}")
+
+    def run(self, source):
+        """Run a cell; return its error, or None."""
+        shown = getattr(sys, "last_value", None)
+        result = self.shell.run_cell(source, store_history=True)
+        self.crashes.check()
+        swallowed = sys.last_value if getattr(sys, "last_value", None) is not shown else None
+        return result.error_before_exec or result.error_in_exec or swallowed
+
+    def must(self, source):
+        if (error := self.run(source)) is not None:
+            raise AssertionError(f"this cell failed:\n{source}") from error
+
+    @property
+    def findings(self):
+        import nbguard
+
+        report = nbguard.last_report()
+        return [finding for finding in report.findings if finding.severity != "note"] if report else []
+
+
+def in_new_process(function, *arguments):
+    """Call a function as a new kernel would, in an empty folder. Forking spares importing torch again."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        pid = os.fork()
+        if pid == 0:
+            os.setsid()
+            os.chdir(folder)
+            with open(os.devnull, "w") as void, contextlib.redirect_stdout(void), contextlib.redirect_stderr(void):
+                sender.send(_outcome(function, arguments))
+            os._exit(0)
+        sender.close()
+        try:
+            assert receiver.poll(SECONDS), "the case timed out"
+            failure, result = receiver.recv()
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+    assert failure is None, failure
+    return result
+
+
+def _outcome(function, arguments):
+    try:
+        import torch
+
+        torch.set_num_threads(1)
+        return None, function(*arguments)
+    except BaseException:
+        return traceback.format_exc(), None
+
+
+def _set_up(case, virtual):
+    session = Session(case.header.get("gpus", 0) if virtual else 0)
+    for title, source in case.cells:
+        if title == "setup":
+            session.must(source)
+    return session
+
+
+def missing_facts(finding, facts):
+    parts = [finding.title, finding.cause, json.dumps(finding.facts, ensure_ascii=False)]
+    text = " ".join(parts + [patch.title for patch in finding.patches]).lower()
+    assert len(text) <= LONGEST_EXPLANATION, f"the explanation is too long: {text}"
+    text += " " + re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
+    patterns = {f: rf"(?<![\w.]){f}(?!\w|\.\d)" if re.fullmatch(r"-?\d+", f) else re.escape(f.lower()) for f in facts}
+    return [fact for fact, pattern in patterns.items() if not re.search(pattern, text)]
+
+
+def _try_patch(session, case, code, is_first):
+    from torch.nn import DataParallel
+
+    assert not re.search(r"^\s*(%nbguard|import nbguard|from nbguard)", code, re.M), "the patch needs nbguard"
+    replicas, replicate = [1], DataParallel.replicate
+
+    def counting(self, module, device_ids):
+        replicas.append(len(device_ids))
+        return replicate(self, module, device_ids)
+
+    DataParallel.replicate = counting
+    session.must(code)
+    if is_first and case.header.get("gpus", 0) > 1 and not case.header.get("one_gpu_ok"):
+        assert max(replicas) > 1, f"the first patch gave up the other GPUs:\n{code}"
+    try:
+        session.must(case.cell("check"))
+    except AssertionError as error:
+        raise AssertionError(f"the check fails after this patch:\n{code}") from error.__cause__
+
+
+def _run_fork(session, case, code, is_first):
+    """Try a patch in a copy of the kernel as the failure left it, files and all."""
+    here = Path.cwd()
+
+    def attempt():
+        saved = Path.cwd() / "files"
+        shutil.copytree(here, saved)
+        os.chdir(here)
+        try:
+            _try_patch(session, case, code, is_first)
+        finally:
+            for entry in here.iterdir():
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            shutil.copytree(saved, here, dirs_exist_ok=True)
+
+    in_new_process(attempt)
+
+
+def _fail_and_repair(case, guarded, virtual, patches):
+    import nbguard
+
+    session = _set_up(case, virtual)
+    error = session.run(("%%guard\n" if guarded else "") + case.cell("train"))
+    expected = case.header.get("raises")
+    if guarded and case.is_faulty and case.header["kind"] != "silent":
+        assert error is not None or not expected, "the guarded cell did not fail"
+    elif expected:
+        assert expected in f"{type(error).__name__}: {error}", f"the cell gave {error!r}"
+    elif error is not None:
+        raise AssertionError("the cell failed") from error
+    if not case.is_faulty:
+        assert not session.findings, f"a false alarm:\n{nbguard.last_report()}"
+        if case.header["kind"] == "healthy":
+            session.must(case.cell("check"))
+        return None
+    assert session.findings, f"nothing was reported for {error!r}"
+    finding, report = session.findings[0], nbguard.last_report()
+    assert not missing_facts(finding, case.header["facts"]), f"{missing_facts(finding, case.header['facts'])} missing:\n{report}"
+    assert finding.rule == case.header.get("rule", finding.rule), f"the wrong rule came first:\n{report}"
+    assert bool(finding.patches) != case.header.get("advice_only", False), f"patches were or were not due:\n{report}"
+    assert finding.patches or finding.advice
+    if guarded or not case.header.get("restart"):
+        for number, patch in enumerate(finding.patches[:patches]):
+            if patches == 1:
+                _try_patch(session, case, patch.code, is_first=True)
+            else:
+                _run_fork(session, case, patch.code, is_first=number == 0)
+    return report
+
+
+def _repair_after_restart(case, code, virtual):
+    _try_patch(_set_up(case, virtual), case, code, is_first=True)
+
+
+def play(case, *, guarded=False, virtual=True, patches=None, fresh=True):
+    """Assert all that a case promises, and return its report.
+
+    Every patch (or the first few) must work in the kernel as the failure left it, and the first after a restart too.
+    """
+    report = in_new_process(_fail_and_repair, case, guarded, virtual, patches)
+    needs_restart = case.header.get("restart") and not guarded
+    if report and report.findings[0].patches and (fresh or needs_restart) and not case.header.get("work_done"):
+        in_new_process(_repair_after_restart, case, report.findings[0].patches[0].code, virtual)
+    return report
+
+
+def preload():
+    """Import once what nearly every case needs."""
+    os.environ.update(TOKENIZERS_PARALLELISM="false", OMP_NUM_THREADS="1", MPLBACKEND="agg")
+    import datasets  # noqa: F401
+    import IPython  # noqa: F401
+    import libcst.metadata  # noqa: F401
+    import matplotlib.backends.backend_agg  # noqa: F401
+    from transformers import BertModel, GPT2Model, Trainer  # noqa: F401
+
+
+def main(arguments):
+    preload()
+    guarded, failures = "--guard" in arguments, 0
+    for case in find_cases(*(Path(argument) for argument in arguments if not argument.startswith("--"))):
+        if guarded or not case.header.get("guard"):
+            try:
+                report = play(case, guarded=guarded)
+            except AssertionError as error:
+                failures += 1
+                print(f"FAILED {case.name}\n{error}", flush=True)
+                continue
+            print(f"ok {case.name}", flush=True)
+            if report and "--show" in arguments:
+                print(report, *(f"\n# Patch {number}\n{patch.code}" for number, _, patch in report.numbered_patches()))
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
