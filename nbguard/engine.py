@@ -33,6 +33,7 @@ class Rule:
     name: str
     lesson: str
     check: Callable[["Scene"], Finding | None]
+    is_fallback: bool  # set by `FALLBACK = True`: it describes a symptom, and speaks only if no rule knows the cause
 
 
 @functools.cache
@@ -45,10 +46,17 @@ def rules() -> tuple[Rule, ...]:
             continue
         try:
             module = importlib.import_module(entry.name)
-            found.append(Rule(name.replace("_", "-"), inspect.getdoc(module) or "", module.check))
+            found.append(
+                Rule(
+                    name.replace("_", "-"),
+                    inspect.getdoc(module) or "",
+                    module.check,
+                    getattr(module, "FALLBACK", False),
+                )
+            )
         except Exception:
             logger.debug("rule %s could not be loaded", name, exc_info=True)
-    return tuple(found)
+    return tuple(sorted(found, key=lambda rule: rule.is_fallback))
 
 
 def diagnose(error: BaseException, notebook: Notebook) -> Report:
@@ -63,9 +71,11 @@ def diagnose(error: BaseException, notebook: Notebook) -> Report:
 def examine(scene: "Scene") -> Report:
     from nbguard.scene.isolation import undisturbed
 
-    findings = []
+    findings: list[Finding] = []
     with undisturbed():
         for rule in rules():
+            if rule.is_fallback and any(finding.severity == "error" for finding in findings):
+                break
             try:
                 finding = rule.check(scene)
             except Exception:

@@ -1,16 +1,16 @@
 """Run the notebook cases in tests/cases/ in a real IPython shell, each in a process of its own.
 
-`python -m tests.harness [--guard] [--show] CASE_OR_FOLDER...` prints what happens to each, for work on a rule.
+`python -m tests.harness [--guard] [--show] [--every-patch] CASE_OR_FOLDER...` prints what happens to each.
 docs/development.md describes the format of a case.
 """
 
 import contextlib
+import importlib
 import json
 import logging
 import multiprocessing
 import os
 import re
-import shutil
 import signal
 import sys
 import tempfile
@@ -74,7 +74,7 @@ class Crashes(logging.Handler):
 class Session:
     """The shell of this process, with nbguard loaded."""
 
-    def __init__(self, gpus=0):
+    def __init__(self, gpus=0, memory=None):
         from IPython.core.interactiveshell import InteractiveShell
         from traitlets.config import Config
 
@@ -83,7 +83,7 @@ class Session:
         self.crashes = Crashes()
         self.must("%load_ext nbguard")
         if gpus:
-            self.must(f"%nbguard gpus {gpus}")
+            self.must(f"%nbguard gpus {gpus}" + (f" --memory {memory}" if memory else ""))
 
     def run(self, source):
         """Run a cell; return its error, or None."""
@@ -113,8 +113,9 @@ def in_new_process(function, *arguments):
         if pid == 0:
             os.setsid()
             os.chdir(folder)
-            with open(os.devnull, "w") as void, contextlib.redirect_stdout(void), contextlib.redirect_stderr(void):
-                sender.send(_outcome(function, arguments))
+            for stream in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+            sender.send(_outcome(function, arguments))
             os._exit(0)
         sender.close()
         try:
@@ -135,11 +136,11 @@ def _outcome(function, arguments):
         torch.set_num_threads(1)
         return None, function(*arguments)
     except BaseException:
-        return traceback.format_exc(), None
+        return traceback.format_exc(limit=-3), None
 
 
 def _set_up(case, virtual):
-    session = Session(case.header.get("gpus", 0) if virtual else 0)
+    session = Session(case.header.get("gpus", 0) if virtual else 0, case.header.get("memory"))
     for title, source in case.cells:
         if title == "setup":
             session.must(source)
@@ -175,25 +176,7 @@ def _try_patch(session, case, code, is_first):
         raise AssertionError(f"the check fails after this patch:\n{code}") from error.__cause__
 
 
-def _run_fork(session, case, code, is_first):
-    """Try a patch in a copy of the kernel as the failure left it, files and all."""
-    here = Path.cwd()
-
-    def attempt():
-        saved = Path.cwd() / "files"
-        shutil.copytree(here, saved)
-        os.chdir(here)
-        try:
-            _try_patch(session, case, code, is_first)
-        finally:
-            for entry in here.iterdir():
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-            shutil.copytree(saved, here, dirs_exist_ok=True)
-
-    in_new_process(attempt)
-
-
-def _fail_and_repair(case, guarded, virtual, patches):
+def _fail_and_repair(case, guarded, virtual, index):
     import nbguard
 
     session = _set_up(case, virtual)
@@ -212,16 +195,14 @@ def _fail_and_repair(case, guarded, virtual, patches):
         return None
     assert session.findings, f"nothing was reported for {error!r}"
     finding, report = session.findings[0], nbguard.last_report()
-    assert not missing_facts(finding, case.header["facts"]), f"{missing_facts(finding, case.header['facts'])} missing:\n{report}"
+    assert not missing_facts(finding, case.header["facts"]), (
+        f"{missing_facts(finding, case.header['facts'])} missing:\n{report}"
+    )
     assert finding.rule == case.header.get("rule", finding.rule), f"the wrong rule came first:\n{report}"
     assert bool(finding.patches) != case.header.get("advice_only", False), f"patches were or were not due:\n{report}"
     assert finding.patches or finding.advice
-    if guarded or not case.header.get("restart"):
-        for number, patch in enumerate(finding.patches[:patches]):
-            if patches == 1:
-                _try_patch(session, case, patch.code, is_first=True)
-            else:
-                _run_fork(session, case, patch.code, is_first=number == 0)
+    if finding.patches and (guarded or not case.header.get("restart")):
+        _try_patch(session, case, finding.patches[index].code, is_first=index == 0)
     return report
 
 
@@ -229,20 +210,23 @@ def _repair_after_restart(case, code, virtual):
     _try_patch(_set_up(case, virtual), case, code, is_first=True)
 
 
-def play(case, *, guarded=False, virtual=True, patches=None, fresh=True):
+def play(case, *, guarded=False, virtual=True, every_patch=False, fresh=True):
     """Assert all that a case promises, and return its report.
 
-    Every patch (or the first few) must work in the kernel as the failure left it, and the first after a restart too.
+    The first patch, or every one, must work in the kernel as the failure left it; the first after a restart too.
     """
-    report = in_new_process(_fail_and_repair, case, guarded, virtual, patches)
+    report = in_new_process(_fail_and_repair, case, guarded, virtual, 0)
+    patches = report.findings[0].patches if report else ()
     needs_restart = case.header.get("restart") and not guarded
-    if report and report.findings[0].patches and (fresh or needs_restart) and not case.header.get("work_done"):
-        in_new_process(_repair_after_restart, case, report.findings[0].patches[0].code, virtual)
+    for index in range(1, len(patches) if every_patch and not needs_restart else 0):
+        in_new_process(_fail_and_repair, case, guarded, virtual, index)
+    if patches and (fresh or needs_restart) and not case.header.get("work_done"):
+        in_new_process(_repair_after_restart, case, patches[0].code, virtual)
     return report
 
 
-def preload():
-    """Import once what nearly every case needs."""
+def preload(cases=()):
+    """Import once what nearly every case needs, and the slower libraries that any of these cases names."""
     os.environ.update(TOKENIZERS_PARALLELISM="false", OMP_NUM_THREADS="1", MPLBACKEND="agg")
     import datasets  # noqa: F401
     import IPython  # noqa: F401
@@ -250,17 +234,22 @@ def preload():
     import matplotlib.backends.backend_agg  # noqa: F401
     from transformers import BertModel, GPT2Model, Trainer  # noqa: F401
 
+    for library in ("lightning", "peft", "sentence_transformers"):
+        if any(library in source for case in cases for _, source in case.cells):
+            importlib.import_module(library)
+
 
 def main(arguments):
-    preload()
+    cases = find_cases(*(Path(argument) for argument in arguments if not argument.startswith("--")))
+    preload(cases)
     guarded, failures = "--guard" in arguments, 0
-    for case in find_cases(*(Path(argument) for argument in arguments if not argument.startswith("--"))):
+    for case in cases:
         if guarded or not case.header.get("guard"):
             try:
-                report = play(case, guarded=guarded)
+                report = play(case, guarded=guarded, every_patch="--every-patch" in arguments)
             except AssertionError as error:
                 failures += 1
-                print(f"FAILED {case.name}\n{error}", flush=True)
+                print(f"FAILED {case.name}\n{str(error)[-2500:]}", flush=True)
                 continue
             print(f"ok {case.name}", flush=True)
             if report and "--show" in arguments:

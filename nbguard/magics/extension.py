@@ -2,17 +2,24 @@
 
 import logging
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
 from nbguard import engine
-from nbguard.magics.commands import NbguardMagics
+from nbguard.magics import wrappers
+from nbguard.magics.discovery import modules_of
 from nbguard.magics.display import format_reports, show_report
-from nbguard.magics.headers import hide_headers
+from nbguard.magics.headers import hide_headers, wrappers_of
 from nbguard.magics.history import notebook_of
+from nbguard.magics.meter import meter
+from nbguard.magics.registry import register_magics
+from nbguard.progress import shown_by
 from nbguard.scene.thread_errors import keep_thread_errors
+from nbguard.settings import settings
 
 logger = logging.getLogger("nbguard")
 
@@ -23,6 +30,7 @@ class Extension:
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell = shell
         self._undo = ExitStack()
+        self._running: list[ExitStack] = []  # the wrappers of each running cell; a magic can run one cell in another
         self._shown_before = _shown_error_id()
 
     def install(self) -> None:
@@ -32,33 +40,43 @@ class Extension:
             undo.callback(shell.events.unregister, event, listener)
         shell.input_transformers_cleanup.append(hide_headers)
         undo.callback(shell.input_transformers_cleanup.remove, hide_headers)
-        undo.callback(NbguardMagics(shell).register())
+        undo.callback(register_magics(shell))
+        settings.update_config(shell.config)
+        configurables: list[Any] = shell.configurables
+        configurables.append(settings)
+        undo.callback(configurables.remove, settings)
         undo.callback(format_reports(shell))
         undo.callback(keep_thread_errors())
 
     def remove(self) -> None:
+        while self._running:
+            self._running.pop().close()
         self._undo.close()
 
-    def before_cell(self, _info: ExecutionInfo) -> None:
+    def before_cell(self, info: ExecutionInfo) -> None:
         self._shown_before = _shown_error_id()
+        self._running.append(ExitStack())
+        for name, options in wrappers_of(info.raw_cell or "").items():
+            with _contained(f"starting %%{name}"):
+                self._running[-1].enter_context(modules_of(wrappers)[name].around(self.shell, options))
 
     def after_cell(self, result: ExecutionResult | None) -> None:
-        try:
-            if result is not None and (error := self._failure(result)) is not None:
-                self._diagnose(error, result.info.raw_cell if result.info else None)
-        except KeyboardInterrupt:
-            logger.debug("the diagnosis was interrupted")
-        except Exception:
-            # The user's own error is already on screen, and must stay the only one.
-            logger.debug("the diagnosis failed", exc_info=True)
+        cell = result.info.raw_cell if result and result.info else None
+        error = self._failure(result) if result else None
+        if self._running and (cell is None or cell.strip()):  # an empty cell has no `before_cell`
+            with _contained("ending the cell's wrappers"):
+                _leave(self._running.pop(), error)
+        # A mistyped magic must not cost the user the report that they were asking about.
+        if isinstance(error, Exception) and not isinstance(error, UsageError):
+            with _contained("the diagnosis"), shown_by(meter):
+                self._diagnose(error, cell)
 
-    def _failure(self, result: ExecutionResult) -> Exception | None:
+    def _failure(self, result: ExecutionResult) -> BaseException | None:
         error = result.error_before_exec or result.error_in_exec
         if error is None and _shown_error_id() != self._shown_before:
             error = sys.last_value  # a magic, such as IPython 7's %%time, printed the error and swallowed it
         self._shown_before = _shown_error_id()
-        # A mistyped magic must not cost the user the report that they were asking about.
-        return error if isinstance(error, Exception) and not isinstance(error, UsageError) else None
+        return error
 
     def _diagnose(self, error: Exception, cell: str | None) -> None:
         engine.remember(None)
@@ -66,6 +84,27 @@ class Extension:
         if report.findings:
             engine.remember(report)
             show_report(self.shell, report)
+
+
+def _leave(wrappers: ExitStack, error: BaseException | None) -> None:
+    """Leave context managers with an error, which keeps the traceback that it has."""
+    traceback = error.__traceback__ if error else None
+    try:
+        wrappers.__exit__(type(error) if error else None, error, traceback)
+    finally:
+        if error is not None:
+            error.__traceback__ = traceback
+
+
+@contextmanager
+def _contained(work: str) -> Iterator[None]:
+    """The user's own error is already on screen, and must stay the only one."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        logger.debug("%s was interrupted", work)
+    except Exception:
+        logger.debug("%s failed", work, exc_info=True)
 
 
 def _shown_error_id() -> tuple[int, int]:

@@ -32,7 +32,12 @@ class _Names:
         variables = dict([*own, *(item for item in (*named, *self.frame.globals.items()) if item[0] not in dict(own))])
         # What the interrupted functions stored is not there yet when they are called again.
         inner = scene.user_frames[scene.user_frames.index(self.frame) + 1 :]
-        made_later = {step for frame in inner if frame.site and frame.site.scope != self.scope for step in _stores(frame.site.scope)}
+        made_later = {
+            step
+            for frame in inner
+            if frame.site and frame.site.scope != self.scope
+            for step in _stores(frame.site.scope)
+        }
         settled = ((name, value) for name, value in variables.items() if self._is_settled(name))
         return walk(settled, avoiding=frozenset(made_later))
 
@@ -46,12 +51,19 @@ class _Names:
             return True
         if self.is_function:
             return not bound
-        is_set_inside = any(name in site.node.names for code in self.cell.scene.running_code for site in code.find(ast.Global))
-        return not (bound or is_set_inside) or self.cell.scene.notebook.earlier_binding(name, self.scope.source) is not None
+        is_set_inside = any(
+            name in site.node.names for code in self.cell.scene.running_code for site in code.find(ast.Global)
+        )
+        return (
+            not (bound or is_set_inside)
+            or self.cell.scene.notebook.earlier_binding(name, self.scope.source) is not None
+        )
 
     @cached_property
     def _bindings(self) -> dict[str, list[Site]]:
-        names = {site.node.id for site in self.scope.find(ast.Name, nested=False) if isinstance(site.node.ctx, ast.Store)}
+        names = {
+            site.node.id for site in self.scope.find(ast.Name, nested=False) if isinstance(site.node.ctx, ast.Store)
+        }
         return {name: bindings(self.scope, name) for name in names}
 
     def preparations(self, path: Path) -> Iterator[Site]:
@@ -62,7 +74,9 @@ class _Names:
             if isinstance(site.node.ctx, ast.Store) and f"{path}.".startswith((f"{site.text}.", f"{site.text}[")):
                 yield site
         storing = {
-            code.node.name for code in self.cell.scene.running_code if isinstance(code.node, FUNCTIONS) and steps & _stores(code)
+            code.node.name
+            for code in self.cell.scene.running_code
+            if isinstance(code.node, FUNCTIONS) and steps & _stores(code)
         }
         yield from (call for call in self.scope.find(ast.Call, nested=False) if called_name(call.node) in storing)
 
@@ -74,7 +88,11 @@ class _Names:
             if is_run_again and site.statement.end <= self.failing.start:
                 statements = (outer for outer in (site, *site.ancestors()) if isinstance(outer.node, ast.stmt))
                 beside = (s for s in statements if any(sibling.contains(self.failing) for sibling in s.block))
-                found += [statement for statement in [next(beside, None)] if statement and not statement.contains(self.failing)]
+                found += [
+                    statement
+                    for statement in [next(beside, None)]
+                    if statement and not statement.contains(self.failing)
+                ]
         return max(found, key=lambda statement: statement.end, default=None)
 
 

@@ -45,7 +45,9 @@ def replace_datasets(cell: NextCell, datasets: Sequence[Any], change: Callable[[
             elif not is_named_by_cell:
                 change_loader(cell, feed, dataset=change)
         if editor is not None:
-            _hand_to_trainer(editor, dataset, change, name if place and place.path(editor.run.trainer) else None, is_named_by_cell)
+            _hand_to_trainer(
+                editor, dataset, change, name if place and place.path(editor.run.trainer) else None, is_named_by_cell
+            )
         elif not feeds and not is_named_by_cell:
             raise CannotPatch("nothing that the patch can edit reads the dataset")
 
@@ -59,7 +61,9 @@ def _own_name(cell: NextCell, dataset: Any) -> tuple[Anchor | None, str | None]:
     return None, None
 
 
-def _hand_to_trainer(editor: TrainerEditor, dataset: Any, change: Callable[[str], str], name: str | None, is_made_later: bool) -> None:
+def _hand_to_trainer(
+    editor: TrainerEditor, dataset: Any, change: Callable[[str], str], name: str | None, is_made_later: bool
+) -> None:
     trainer = editor.run.trainer
     held = {".train_dataset": trainer.train_dataset, ".eval_dataset": trainer.eval_dataset}
     if isinstance(trainer.eval_dataset, dict):

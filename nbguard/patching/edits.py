@@ -5,6 +5,7 @@ import os.path
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from nbguard.patching.errors import CannotPatch
 from nbguard.scene.source import Site
@@ -52,7 +53,9 @@ def after(statement: Site, code: str) -> list[Edit]:
     following = statement.block[statement.block.index(statement) + 1 :]
     if following and following[0].node.lineno == statement.node.end_lineno:
         return before(following[0], code)
-    line_end = statement.source.offset(statement.node.end_lineno) + len(statement.source.lines[statement.node.end_lineno - 1])
+    line_end = statement.source.offset(statement.node.end_lineno) + len(
+        statement.source.lines[statement.node.end_lineno - 1]
+    )
     return [*edits, Edit(line_end, line_end, "\n" + _indented(code, indent))]
 
 
@@ -72,7 +75,7 @@ def _one_per_line(statement: Site) -> tuple[list[Edit], str]:
     if source.text[source.offset(block[0].node.lineno) : block[0].start].strip():
         indent = (statement.parent or statement).indent + ("\t" if "\t" in indent else "    ")
         edits.append(Edit(len(source.text[: block[0].start].rstrip()), block[0].start, "\n" + indent))
-    for first, second in zip(block, block[1:], strict=False):  # noqa: RUF007
+    for first, second in pairwise(block):
         shares_line = first.node.end_lineno == second.node.lineno and not _is_masked(first)
         if shares_line and (edits or second.node.lineno in (statement.node.lineno, statement.node.end_lineno)):
             edits.append(Edit(first.end, second.start, "\n" + indent))

@@ -5,14 +5,17 @@ from collections.abc import Callable, Mapping
 
 from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, default_collate
 
-from nbguard.patching.anchors import anchor
+from nbguard.patching.anchors import Anchor, anchor
 from nbguard.patching.errors import CannotPatch
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.syntax import operand
 from nbguard.scene.feeding import Feed
 from nbguard.scene.kinds import is_a
-from nbguard.scene.source import FUNCTIONS, Site, called_name, root_name
+from nbguard.scene.notebook import vars_of
+from nbguard.scene.reach import literal
+from nbguard.scene.source import FUNCTIONS, Site, called_name
 from nbguard.scene.tracing import Use
+from nbguard.scene.values import UNKNOWN
 
 # An argument's new code, or a function from its old code to its new.
 Change = str | Callable[[str], str]
@@ -21,8 +24,12 @@ _POSITIONS = {"dataset": 0, "batch_size": 1, "shuffle": 2, "sampler": 3, "batch_
 
 
 def change_loader(cell: NextCell, feed: Feed, **changes: Change) -> None:
-    """Edit the loader's constructor if the patch runs it and no other loader shares it; otherwise build a new loader."""
-    sampler = feed.loader.sampler if feed.loader.batch_size is not None else getattr(feed.loader.batch_sampler, "sampler", None)
+    """Edit the loader's constructor if the patch runs it and no other loader shares it, or else build a new one."""
+    sampler = (
+        feed.loader.sampler
+        if feed.loader.batch_size is not None
+        else getattr(feed.loader.batch_sampler, "sampler", None)
+    )
     if "dataset" in changes and not _is_plain_sampler(sampler):
         raise CannotPatch("the sampler was made for the old dataset")
     history = list(cell.scene.tracer.history(feed.use)) if feed.use else []
@@ -30,8 +37,13 @@ def change_loader(cell: NextCell, feed: Feed, **changes: Change) -> None:
     if constructor is not None and not ("dataset" in changes and constructor.argument("sampler", 3)):
         values = {name: _new_argument(constructor, name, change) for name, change in changes.items()}
         cell.set_arguments(constructor, values, _POSITIONS)
-    elif not _rebind(cell, feed, history, changes):
+        return
+    try:
+        place, name = _holder(cell, feed, history)
+    except CannotPatch:
         _wrap(cell, feed, history, changes)
+    else:
+        place.insert(f"{name} = {_constructor(cell, feed, name, changes)}")
 
 
 def _is_plain_sampler(sampler: object) -> bool:
@@ -49,10 +61,18 @@ def _new_argument(constructor: Site, name: str, change: Change) -> str:
 
 
 def _own_constructor(cell: NextCell, feed: Feed, history: list[Use]) -> Site | None:
-    found = [use.site for use in history if isinstance(use.site.node, ast.Call) and use.at(use.site.node.func).value is DataLoader]
+    found = [
+        use.site
+        for use in history
+        if isinstance(use.site.node, ast.Call) and use.at(use.site.node.func).value is DataLoader
+    ]
     if not history and (hook := _lightning_hook(cell, feed)):
         found = hook.calls("DataLoader")
-    if len(found) != 1 or any(keyword.arg is None for keyword in found[0].node.keywords):
+    if (
+        len(found) != 1
+        or _serves_evaluation_too(cell, history)
+        or any(keyword.arg is None for keyword in found[0].node.keywords)
+    ):
         return None
     scope = found[0].scope
     if isinstance(scope.node, FUNCTIONS):
@@ -73,30 +93,47 @@ def is_called_once(cell: NextCell, function: Site) -> bool:
     return len([call for call in calls if call.node.args or call.node.keywords or function.node.name != "train"]) <= 1
 
 
-def _rebind(cell: NextCell, feed: Feed, history: list[Use], changes: Mapping[str, Change]) -> bool:
-    """Assign a new loader to the variable, attribute or key through which the user's code reads the old one."""
-    try:
-        place = anchor(cell, feed.loader)
-    except CannotPatch:
+def _serves_evaluation_too(cell: NextCell, history: list[Use]) -> bool:
+    """As in `for phase in ("train", "val")`, where one expression stands for each loader in turn."""
+    if not history or not any(map(cell.scene.tracer.varies, history)):
         return False
-    path = place.path(feed.loader)
-    assert path is not None
-    last_step = path.steps[-1] if path.steps else path.root
-    read_as = [ast.unparse(use.site.node).replace("'", '"') for use in history if root_name(use.site.node)]
-    is_in_tuple = last_step[1:-1].isdecimal()
-    if is_in_tuple or (history and not any(text.endswith(last_step) if path.steps else text == path.root for text in read_as)):
-        return False
-    place.insert(f"{path} = {_constructor(cell, feed, str(path), changes)}")
-    return True
+    scope = history[0].site.scope
+    is_sometimes = any(
+        (branch := call.enclosing(ast.If)) and scope.contains(branch) for call in scope.calls("backward")
+    )
+    return is_sometimes or not scope.calls("backward")
+
+
+def _holder(cell: NextCell, feed: Feed, history: list[Use]) -> tuple[Anchor, str]:
+    """The variable, attribute or key through which the user's code reads the loader, and where it can be assigned."""
+    for use in reversed(history):
+        node = use.site.node
+        holder = use.at(node.value).value if isinstance(node, ast.Attribute | ast.Subscript) else UNKNOWN
+        if isinstance(node, ast.Attribute) and vars_of(holder).get(node.attr) is feed.loader:
+            place = anchor(cell, holder, feed.loader)
+            return place, f"{place.name(holder)}.{node.attr}"
+        if isinstance(node, ast.Subscript) and isinstance(holder, dict | list):
+            place = anchor(cell, holder, feed.loader)
+            return place, f"{place.name(holder)}[{literal(use.at(node.slice).value)}]"
+    place = anchor(cell, feed.loader)
+    name = place.name(feed.loader)
+    is_read_so = (
+        any(use.site.text == name for use in history) if history else not name[-2:-1].isdecimal() or name.isidentifier()
+    )
+    if not is_read_so or (name.isidentifier() and _serves_evaluation_too(cell, history)):
+        raise CannotPatch("the code reads the loader under another name")
+    return place, name
 
 
 def _wrap(cell: NextCell, feed: Feed, history: list[Use], changes: Mapping[str, Change]) -> None:
     """Pass the loader through a helper at the outermost place where the running code mentions it."""
-    for use in reversed(history):
+    for use in () if _serves_evaluation_too(cell, history) else reversed(history):
         scope = use.site.scope
         is_editable = is_called_once(cell, scope) if isinstance(scope.node, FUNCTIONS) else cell.runs(use.site)
         if is_editable and called_name(getattr(use.site.parent, "node", use.site.node)) != "prepare":
-            helper = cell.define("adjusted", f"def adjusted(loader):\n    return {_constructor(cell, feed, 'loader', changes)}")
+            helper = cell.define(
+                "adjusted", f"def adjusted(loader):\n    return {_constructor(cell, feed, 'loader', changes)}"
+            )
             cell.replace(use.site, f"{helper}({use.site.text})")
             return
     raise CannotPatch("the loader is made where the patch cannot reach it")
@@ -135,5 +172,11 @@ def _constructor(cell: NextCell, feed: Feed, old: str, changes: Mapping[str, Cha
 
 def _settings(loader: "DataLoader[object]", old: str) -> dict[str, str]:
     found = {} if loader.collate_fn is default_collate else {"collate_fn": f"{old}.collate_fn"}
-    found |= {name: repr(getattr(loader, name)) for name in ("num_workers", "pin_memory", "persistent_workers") if getattr(loader, name)}
-    return found | {name: f"{old}.{name}" for name in ("generator", "worker_init_fn") if getattr(loader, name) is not None}
+    found |= {
+        name: repr(getattr(loader, name))
+        for name in ("num_workers", "pin_memory", "persistent_workers")
+        if getattr(loader, name)
+    }
+    return found | {
+        name: f"{old}.{name}" for name in ("generator", "worker_init_fn") if getattr(loader, name) is not None
+    }

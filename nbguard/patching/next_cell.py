@@ -7,6 +7,7 @@ import importlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from types import CodeType
 from typing import Any
 
@@ -20,7 +21,7 @@ from nbguard.report import Patch, Safety
 from nbguard.scene.cell_syntax import header_length, parse_cell
 from nbguard.scene.notebook import bindings
 from nbguard.scene.scene import Scene
-from nbguard.scene.source import Site
+from nbguard.scene.source import Site, Source
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 
@@ -133,7 +134,7 @@ class NextCell:
     @contextlib.contextmanager
     def trial(self) -> Iterator[None]:
         """Make the live functions behave as edited for a moment, so that a rule can try its fix on a stand-in."""
-        by_source = defaultdict(list)
+        by_source: dict[Source, list[Edit]] = defaultdict(list)
         for unit, changes in self._edits.items():
             by_source[unit.source] += changes
         with contextlib.ExitStack() as undo:
@@ -193,7 +194,7 @@ class NextCell:
         block = self.failing.block
         patches_a_file = any(unit.source.globals is not self.source.globals for unit in self._edits)
         position = self._header_end()
-        for site, following in zip(block[: block.index(self.failing)], block[1:], strict=False):
+        for site, following in pairwise(block[: block.index(self.failing) + 1]):
             is_preamble = isinstance(site.node, _IMPORTS) or isinstance(getattr(site.node, "value", None), ast.Constant)
             is_preamble &= not isinstance(site.node, ast.Assign) and following.node.lineno > site.node.end_lineno
             if is_preamble:

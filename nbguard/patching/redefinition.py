@@ -69,7 +69,8 @@ class Redefinition:
 
     def _foreign_names(self, wrapper: MetadataWrapper) -> dict[cst.CSTNode, str]:
         """The function's uses of its module's globals that would mean something else, or nothing, in the notebook."""
-        theirs, found = self.definition.source.globals, {}
+        theirs = self.definition.source.globals
+        found: dict[cst.CSTNode, str] = {}
         for scope in set(filter(None, wrapper.resolve(ScopeProvider).values())):
             for access in scope.accesses:
                 name = getattr(access.node, "value", None)

@@ -11,7 +11,11 @@ from nbguard.scene.values import evaluate
 def finished_statements(scene: Scene, failing: Site) -> list[Site]:
     """The cell's top-level statements ahead of the failing one, if they trained and it does not; else nothing."""
     done = failing.block[: failing.block.index(failing)]
-    if not failing.source.is_cell or _trains(scene, failing, set()) or (scene.trainer_run and scene.trainer_run.is_training):
+    if (
+        not failing.source.is_cell
+        or _trains(scene, failing, set())
+        or (scene.trainer_run and scene.trainer_run.is_training)
+    ):
         return []
     starts_its_line = not done or done[-1].node.end_lineno < failing.node.lineno
     return done if starts_its_line and any(_trains(scene, site, set()) for site in done) else []

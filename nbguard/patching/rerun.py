@@ -38,7 +38,12 @@ def readapting(scene: Scene) -> Iterator[tuple[Site, str]]:
     assert frame.site is not None
     for call in frame.site.scope.calls("get_peft_model", nested=False):
         use = Use(call, frame).argument("model", 0)
-        if use and _is_assigned_to_itself(use.site) and is_a(use.value, "peft.PeftModel") and not _is_made_anew(use.site):
+        if (
+            use
+            and _is_assigned_to_itself(use.site)
+            and is_a(use.value, "peft.PeftModel")
+            and not _is_made_anew(use.site)
+        ):
             yield call, f'{use.site.text} if hasattr({use.site.text}, "peft_config") else {call.text}'
 
 

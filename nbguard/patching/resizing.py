@@ -26,13 +26,18 @@ _METHODS = {torch.float32: "float", torch.float64: "double", torch.float16: "hal
 
 
 def resize_pretrained(cell: NextCell, place: Anchor, models: Sequence[Any], rows: str) -> None:
-    """Resize transformers models. Those with an output layer go first: a table that is already grown is skipped."""
+    """Resize transformers models, those with an output layer first."""
     ordered = sorted(models, key=lambda model: model.get_output_embeddings() is None)
     lines = [f"{place.name(model)}.resize_token_embeddings({rows})" for model in ordered]
-    tables = {id(m.get_input_embeddings().weight): (m.get_input_embeddings(), f"{place.name(m)}.get_input_embeddings()") for m in ordered}
-    heads = [(model.get_output_embeddings(), f"{place.name(model)}.get_output_embeddings()") for model in ordered]
-    replaced = [(head, name) for head, name in heads if head is not None and any(id(p) not in tables for p in head.parameters())]
-    place.insert("\n".join([*lines, *_forget_old_shapes(cell, place, list(tables.values()), replaced)]))
+    grown, replaced = {}, []
+    for model in ordered:
+        table, head, name = model.get_input_embeddings(), model.get_output_embeddings(), place.name(model)
+        if head is not None and head.weight is table.weight:  # a tied output layer grows with it, bias and all
+            grown[id(table.weight)] = head, f"{name}.get_output_embeddings()"
+        elif head is not None:
+            replaced.append((head, f"{name}.get_output_embeddings()"))
+        grown.setdefault(id(table.weight), (table, f"{name}.get_input_embeddings()"))
+    place.insert("\n".join([*lines, *_forget_old_shapes(cell, place, list(grown.values()), replaced)]))
 
 
 def resize_layers(cell: NextCell, place: Anchor, layers: Sequence[nn.Embedding | nn.Linear], rows: str) -> None:
@@ -43,10 +48,14 @@ def resize_layers(cell: NextCell, place: Anchor, layers: Sequence[nn.Embedding |
         name = place.name(layer)
         lines += [f"{add_rows}({name}.{part}, {rows})" for part, _ in layer.named_parameters()]
         lines.append(f"{name}.{'num_embeddings' if isinstance(layer, nn.Embedding) else 'out_features'} = {rows}")
-    place.insert("\n".join([*lines, *_forget_old_shapes(cell, place, [(layer, place.name(layer)) for layer in layers], [])]))
+    place.insert(
+        "\n".join([*lines, *_forget_old_shapes(cell, place, [(layer, place.name(layer)) for layer in layers], [])])
+    )
 
 
-def _forget_old_shapes(cell: NextCell, place: Anchor, grown: list[tuple[Any, str]], replaced: list[tuple[Any, str]]) -> list[str]:
+def _forget_old_shapes(
+    cell: NextCell, place: Anchor, grown: list[tuple[Any, str]], replaced: list[tuple[Any, str]]
+) -> list[str]:
     """`grown` layers keep their parameters, which change shape; `replaced` layers get new parameters."""
     lines = []
     for layer, name in grown:
@@ -54,14 +63,18 @@ def _forget_old_shapes(cell: NextCell, place: Anchor, grown: list[tuple[Any, str
             continue
         if layer.weight.grad is not None:
             lines.append(f"{name}.zero_grad()")
-        if is_in_a_live_graph(layer.weight):
+        if any(map(is_in_a_live_graph, layer.parameters())):
             detour = "double" if layer.weight.dtype is torch.float32 else "float"
-            lines.append("# A graph from the failed run expects the old shape; a change of dtype makes autograd forget it.")
+            lines.append(
+                "# A graph from the failed run expects the old shape; a change of dtype makes autograd forget it."
+            )
             lines.append(f"{name}.{detour}().{_METHODS[layer.weight.dtype]}()")
     return lines + _update_optimizers(cell, place, grown, replaced)
 
 
-def _update_optimizers(cell: NextCell, place: Anchor, grown: list[tuple[Any, str]], replaced: list[tuple[Any, str]]) -> list[str]:
+def _update_optimizers(
+    cell: NextCell, place: Anchor, grown: list[tuple[Any, str]], replaced: list[tuple[Any, str]]
+) -> list[str]:
     lines, named = [], []
     for optimizer in cell.scene.live(is_optimizer):
         if place.path(optimizer) is None:
@@ -75,7 +88,9 @@ def _update_optimizers(cell: NextCell, place: Anchor, grown: list[tuple[Any, str
             if any(id(parameter) in trained for parameter in layer.parameters()):
                 lines.append(f"{cell.define('also_train', _ALSO_TRAIN)}({name}, {layer_name})")
     trainer = cell.scene.trainer_run.trainer if cell.scene.trainer_run else None
-    owns_optimizer = trainer is not None and not any(getattr(trainer.optimizer, "param_groups", None) is groups for groups in named)
+    owns_optimizer = trainer is not None and not any(
+        getattr(trainer.optimizer, "param_groups", None) is groups for groups in named
+    )
     if owns_optimizer and place.survives(trainer) and not cell.scene.device_is_lost:
         name = place.name(trainer)
         lines.append(f"{name}.optimizer = {name}.lr_scheduler = None  # made for the old shapes")

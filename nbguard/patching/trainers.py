@@ -7,7 +7,7 @@ from nbguard.patching.errors import CannotPatch
 from nbguard.patching.next_cell import NextCell
 from nbguard.report.wording import counted
 from nbguard.scene.reach import literal
-from nbguard.scene.source import SCOPES, root_name
+from nbguard.scene.source import COMPREHENSIONS, SCOPES, root_name
 from nbguard.scene.training import Checkpoint
 
 _LOOPS = (ast.For, ast.While)
@@ -36,7 +36,7 @@ class TrainerEditor:
         return self._name
 
     def _require_plain_statement(self) -> None:
-        inner = self.call.enclosing((ast.comprehension, ast.ListComp, ast.DictComp, ast.GeneratorExp, *SCOPES))
+        inner = self.call.enclosing((*COMPREHENSIONS, *SCOPES))
         if inner is not None and self.call.statement.contains(inner):
             raise CannotPatch("the Trainer is started inside an expression")
 
@@ -82,7 +82,9 @@ class TrainerEditor:
             f"{name}.model_wrapped = {name}.model",
         ]
         if self.run.is_training:
-            lines.append(f"{name}.args.gradient_accumulation_steps = {arguments.gradient_accumulation_steps * arguments.n_gpu}")
+            lines.append(
+                f"{name}.args.gradient_accumulation_steps = {arguments.gradient_accumulation_steps * arguments.n_gpu}"
+            )
         self.insert("\n".join(lines))
 
 
@@ -108,7 +110,7 @@ def continue_training(cell: NextCell, editor: TrainerEditor | None = None) -> tu
 def starting_again(cell: NextCell) -> str:
     """What running the cell again means for the training done so far."""
     scene = cell.scene
-    if cell.finished or not scene.models or not scene.models[0].training and not scene.trainer_run:
+    if cell.finished or not scene.models or (not scene.models[0].training and not scene.trainer_run):
         return ""
     if scene.trainer_run and not scene.trainer_run.is_training:
         return ""

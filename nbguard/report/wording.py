@@ -31,7 +31,9 @@ def summed(parts: Iterable[int]) -> str:
     sizes = list(parts)
     if len(sizes) <= 8:
         return " + ".join(map(str, sizes))
-    return " + ".join(f"{sizes.count(size)} × {size}" if sizes.count(size) > 1 else str(size) for size in dict.fromkeys(sizes))
+    return " + ".join(
+        f"{sizes.count(size)} × {size}" if sizes.count(size) > 1 else str(size) for size in dict.fromkeys(sizes)
+    )
 
 
 def agreeing(count: int, singular: str, plural: str) -> str:

@@ -15,12 +15,11 @@ from nbguard.scene.frames import Frame
 from nbguard.scene.isolation import undisturbed, unnoticed
 from nbguard.scene.kinds import is_a, is_loader
 from nbguard.scene.notebook import vars_of
-from nbguard.scene.source import SCOPES, Site, called_name
+from nbguard.scene.source import COMPREHENSIONS, called_name, loops_around
 from nbguard.scene.tracing import Tracer, Use, header_of
 from nbguard.scene.values import UNKNOWN
 
 MOST_SAMPLED_BATCHES = 1_000_000
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _PASS_THROUGH = ("enumerate", "tqdm", "iter", "zip", "islice", "cycle", "track", "progress_bar", "next")
 
 
@@ -59,7 +58,7 @@ class Feed:
     def epoch(self) -> Epoch | None:
         """The batches of one pass, where they can be known without reading any data."""
         sampler = self.loader.batch_sampler
-        if sampler is None or isinstance(self.dataset, IterableDataset) and not hasattr(self.dataset, "__len__"):
+        if sampler is None or (isinstance(self.dataset, IterableDataset) and not hasattr(self.dataset, "__len__")):
             return None
         if self.batch_size is not None:
             rows = self.dataset if isinstance(self.dataset, IterableDataset) else sampler.sampler
@@ -70,19 +69,6 @@ class Feed:
             return Epoch.of(len(batch) for batch in islice(copy.copy(sampler), MOST_SAMPLED_BATCHES))
 
 
-def loops_around(site: Site) -> list[Site]:
-    """The `for` loops and comprehension clauses around a node in its own function, innermost first."""
-    found = []
-    for outer in (site, *site.ancestors()):
-        if isinstance(outer.node, SCOPES):
-            break
-        if isinstance(outer.node, ast.For):
-            found.append(outer)
-        elif isinstance(outer.node, _COMPREHENSIONS):
-            found += [outer.at(clause) for clause in reversed(outer.node.generators)]
-    return found
-
-
 def iterated(frames: Sequence[Frame]) -> Iterator[Use]:
     """What the running loops iterate over, innermost first, and then what their bodies call `next` on."""
     for frame in reversed(frames):
@@ -90,7 +76,7 @@ def iterated(frames: Sequence[Frame]) -> Iterator[Use]:
             continue
         loops = loops_around(frame.site)
         if isinstance(frame.site.node, ast.stmt):  # the exact expression is unknown
-            inside = header_of(frame.site, _COMPREHENSIONS)
+            inside = header_of(frame.site, COMPREHENSIONS)
             loops = [site.at(clause) for site in inside for clause in reversed(site.node.generators)] + loops
         yield from (Use(loop.at(loop.node.iter), frame) for loop in loops)
         around = frame.site.enclosing((ast.For, ast.While)) or frame.site.scope
@@ -121,7 +107,9 @@ def find_feed(frames: Sequence[Frame], tracer: Tracer) -> Feed | None:
         for call in header_of(frame.site.statement) if frame.site else ():
             for node in (*call.node.args, *(keyword.value for keyword in call.node.keywords)):
                 feed = loader_in(Use(call.at(node), frame), tracer)
-                if feed and (feed.loader is loader.loader or isinstance(node, ast.Call) and feed.is_like(loader.loader)):
+                if feed and (
+                    feed.loader is loader.loader or (isinstance(node, ast.Call) and feed.is_like(loader.loader))
+                ):
                     return Feed(loader.loader, feed.use)
     return loader
 
@@ -132,7 +120,7 @@ def _loader_of_library(frame: Frame) -> Feed | None:
     own = vars_of(frame.owner)
     if is_loader(frame.owner):
         return Feed(frame.owner)
-    if combined := own.get("_combined_loader"):  # Lightning's loops
+    if (combined := own.get("_combined_loader")) is not None:  # Lightning's loops
         return next((Feed(loader) for loader in combined.flattened if is_loader(loader)), None)
     return None
 
@@ -143,5 +131,7 @@ def loader_being_read(frames: Sequence[Frame]) -> Feed | None:
         if frame.is_in("torch/utils/data/dataloader.py", "__next__"):
             own = vars_of(frame.owner)
             if own.get("_auto_collation") and not isinstance(own["_dataset"], IterableDataset):
-                return Feed(DataLoader(own["_dataset"], batch_sampler=own["_index_sampler"], collate_fn=own["_collate_fn"]))
+                return Feed(
+                    DataLoader(own["_dataset"], batch_sampler=own["_index_sampler"], collate_fn=own["_collate_fn"])
+                )
     return None

@@ -53,7 +53,11 @@ class Outputs:
     @property
     def _target(self) -> Site | None:
         assignment = self.caller.site.parent if self.caller else None
-        return assignment.at(assignment.node.targets[0]) if assignment and isinstance(assignment.node, ast.Assign) else None
+        return (
+            assignment.at(assignment.node.targets[0])
+            if assignment and isinstance(assignment.node, ast.Assign)
+            else None
+        )
 
     def receiver(self, keys: Keys) -> Site | None:
         """The variable that the caller unpacks an output into."""
@@ -79,7 +83,11 @@ class Outputs:
             return not _picks_another(call, key)
         if isinstance(target.node, ast.Tuple):
             receiver = self.receiver((key,))
-            return receiver is None or not isinstance(receiver.node, ast.Name) or bool(_loads(call.scope, receiver.node.id))
+            return (
+                receiver is None
+                or not isinstance(receiver.node, ast.Name)
+                or bool(_loads(call.scope, receiver.node.id))
+            )
         return not isinstance(target.node, ast.Name) or not all(
             _picks_another(use, key) or _is_handed_to_trainer(use) for use in _loads(call.scope, target.node.id)
         )

@@ -13,8 +13,8 @@ from torch.utils.data import IterableDataset, TensorDataset
 from nbguard.scene.isolation import undisturbed, unnoticed
 from nbguard.scene.kinds import is_a, is_arrow
 from nbguard.scene.nested import Keys, spelt
+from nbguard.settings import settings
 
-BUDGET_SECONDS = 5.0
 BULK_ROWS = 4096
 SLOW_ROWS = 128
 
@@ -96,10 +96,11 @@ class Scan:
         self.rows_read = self.total
 
     def _row_by_row(self) -> Iterator[Slab]:
-        deadline = time.monotonic() + BUDGET_SECONDS
+        deadline = time.monotonic() + settings.search_seconds
         with undisturbed(), unnoticed(self.dataset):
             while self.rows_read < self.total and time.monotonic() < deadline:
-                start, rows = self.rows_read, []
+                start = self.rows_read
+                rows: list[dict[Keys, Array]] = []
                 while len(rows) < SLOW_ROWS and start + len(rows) < self.total and time.monotonic() < deadline:
                     rows.append(self._fields(start + len(rows)))
                 self.rows_read += len(rows)
@@ -144,7 +145,7 @@ def as_array(value: Any) -> Array | None:
     try:
         if isinstance(value, Tensor):
             value = value.detach().cpu()
-            return (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
+            return np.asarray(value.float() if value.is_floating_point() and value.element_size() < 4 else value)
         if isinstance(value, str):
             return np.array(value, dtype=object)
         array = np.asarray(value) if isinstance(value, list | int | float | np.ndarray | np.generic) else None
@@ -172,7 +173,9 @@ def _arrow_slab(name: str, first_row: int, column: Any) -> Slab | None:
     import pyarrow as pa
 
     offsets, is_sequence = np.arange(len(column) + 1), False
-    while pa.types.is_list(column.type) or pa.types.is_large_list(column.type) or pa.types.is_fixed_size_list(column.type):
+    while (
+        pa.types.is_list(column.type) or pa.types.is_large_list(column.type) or pa.types.is_fixed_size_list(column.type)
+    ):
         lengths = column.value_lengths().fill_null(0).to_numpy()
         offsets, column, is_sequence = np.concatenate([[0], np.cumsum(lengths)])[offsets], column.flatten(), True
     readable = (pa.types.is_integer, pa.types.is_floating, pa.types.is_string, pa.types.is_large_string)

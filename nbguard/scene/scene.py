@@ -2,9 +2,9 @@
 
 import ast
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from nbguard.report import Location
 from nbguard.scene.feeding import Feed, find_feed, iterated, loader_being_read
@@ -12,6 +12,7 @@ from nbguard.scene.frames import Frame, callers, unwind
 from nbguard.scene.isolation import device_is_usable
 from nbguard.scene.kinds import is_a, is_arrow, is_loader, is_module, is_tensor, unwrapped
 from nbguard.scene.lookups import Lookup
+from nbguard.scene.losses import LossCall
 from nbguard.scene.notebook import Notebook, is_users
 from nbguard.scene.reach import Path, walk
 from nbguard.scene.replicas import ReplicaCall
@@ -19,6 +20,8 @@ from nbguard.scene.rows import row_count
 from nbguard.scene.source import FUNCTIONS, Site, Source
 from nbguard.scene.tracing import Tracer, Use, header_of
 from nbguard.scene.training import TrainerRun
+
+T = TypeVar("T")
 
 LONGEST_MESSAGE = 20_000
 # After a device-side assert, whichever CUDA library is called next reports it in its own words.
@@ -32,6 +35,7 @@ class Scene:
     notebook: Notebook
     frames: list[Frame]
     error: BaseException  # as it was first raised, before a replica or a worker passed it on
+    _shared: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of_failure(cls, error: BaseException, notebook: Notebook) -> "Scene":
@@ -39,6 +43,13 @@ class Scene:
         if error.__traceback__ is not None:  # a caught error's traceback stops at the `except`
             frames = callers(error.__traceback__.tb_frame.f_back, notebook) + frames
         return cls(notebook, frames_from_cell(frames, notebook), original)
+
+    def shared(self, work_out: Callable[["Scene"], T]) -> T:
+        """`work_out(scene)`, done once however many rules ask for it."""
+        if work_out not in self._shared:
+            self._shared[work_out] = work_out(self)
+        result: T = self._shared[work_out]
+        return result
 
     @cached_property
     def message(self) -> str:
@@ -164,6 +175,11 @@ class Scene:
         return None if self.device_is_lost else Lookup.in_progress(self.frames)
 
     @cached_property
+    def loss_call(self) -> LossCall | None:
+        """The loss function that failed, where its values can still be read."""
+        return None if self.device_is_lost else LossCall.in_progress(self.frames)
+
+    @cached_property
     def trainer_run(self) -> TrainerRun | None:
         return TrainerRun.in_progress(self.frames)
 
@@ -203,7 +219,9 @@ class Scene:
             return [self.trainer_run.trainer.train_dataset]
         if self.trainer_run and self.feed:
             rows = row_count(self.feed.dataset)
-            return [data for data in self.trainer_run.evaluation_sets if row_count(data) == rows][:1] or [self.feed.dataset]
+            return [data for data in self.trainer_run.evaluation_sets if row_count(data) == rows][:1] or [
+                self.feed.dataset
+            ]
         if self.feed:
             return [self.feed.dataset]
         return list({id(data): data for data in self._sliced_by_loops()}.values())
@@ -214,7 +232,9 @@ class Scene:
         for code in loops or lines:
             stored = {site.node.id for site in code.site.find(ast.Name) if isinstance(site.node.ctx, ast.Store)}
             for site in code.site.find((ast.Name, ast.Attribute, ast.Subscript)):
-                value = None if {name.node.id for name in site.find(ast.Name)} & stored else code.at(site.node).value
+                value: Any = (
+                    None if {name.node.id for name in site.find(ast.Name)} & stored else code.at(site.node).value
+                )
                 if is_a(value, "transformers.BatchEncoding"):
                     yield from value.values()
                 elif _is_rows(value):
@@ -222,7 +242,9 @@ class Scene:
 
 
 def _is_rows(value: Any) -> bool:
-    is_collection = is_tensor(value) or is_arrow(value) or is_a(value, "builtins.list", "numpy.ndarray", "torch.Dataset")
+    is_collection = (
+        is_tensor(value) or is_arrow(value) or is_a(value, "builtins.list", "numpy.ndarray", "torch.Dataset")
+    )
     return is_collection and bool(row_count(value))
 
 
@@ -230,5 +252,7 @@ def frames_from_cell(frames: list[Frame], notebook: Notebook) -> list[Frame]:
     """Drop the frames of the shell, and of whatever runs the shell."""
     if not notebook.cells:
         return frames
-    starts = [index for index, frame in enumerate(frames) if frame.is_in("IPython/core/interactiveshell.py", "run_code")]
+    starts = [
+        index for index, frame in enumerate(frames) if frame.is_in("IPython/core/interactiveshell.py", "run_code")
+    ]
     return frames[starts[-1] + 1 :] if starts else frames

@@ -12,6 +12,7 @@ from nbguard.scene.cell_syntax import parse_cell
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 SCOPES = (*FUNCTIONS, ast.ClassDef, ast.Lambda)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 @dataclass(eq=False)
@@ -95,7 +96,7 @@ class Site:
     @property
     def indent(self) -> str:
         """The white space that begins this node's first line."""
-        line = self.source.lines[self.node.lineno - 1]
+        line: str = self.source.lines[self.node.lineno - 1]
         return line[: len(line) - len(line.lstrip())]
 
     @property
@@ -134,7 +135,8 @@ class Site:
 
         With `nested=False`, the insides of functions and classes defined here are left out.
         """
-        found, pending = [], [self.node]
+        found: list[Any] = []
+        pending = [self.node]
         while pending:
             node = pending.pop()
             if isinstance(node, kinds):
@@ -169,3 +171,16 @@ def root_name(node: ast.AST) -> str | None:
     while isinstance(node, ast.Attribute) or (isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant)):
         node = node.value
     return node.id if isinstance(node, ast.Name) else None
+
+
+def loops_around(site: Site) -> list[Site]:
+    """The `for` loops and comprehension clauses around a node in its own function, innermost first."""
+    found = []
+    for outer in (site, *site.ancestors()):
+        if isinstance(outer.node, SCOPES):
+            break
+        if isinstance(outer.node, ast.For):
+            found.append(outer)
+        elif isinstance(outer.node, COMPREHENSIONS):
+            found += [outer.at(clause) for clause in reversed(outer.node.generators)]
+    return found

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbguard.scene.frames import Frame
 from nbguard.scene.notebook import Notebook, bindings
-from nbguard.scene.source import FUNCTIONS, Site, called_name
+from nbguard.scene.source import FUNCTIONS, Site, called_name, loops_around
 from nbguard.scene.values import evaluate
 
 
@@ -63,6 +63,17 @@ class Tracer:
         target = self.global_binding(name, use.site)
         return _assigned(Use(target, self.frames[0])) if target and self.frames else None
 
+    def varies(self, use: Use) -> bool:
+        """Whether an expression depends on the variable of a loop around it, or around a call that led to it."""
+        for name in use.site.find(ast.Name):
+            for earlier in self.history(Use(name, use.frame)):
+                targets = (
+                    site for loop in loops_around(earlier.site) for site in loop.at(loop.node.target).find(ast.Name)
+                )
+                if {site.node.id for site in targets} & {site.node.id for site in earlier.site.find(ast.Name)}:
+                    return True
+        return False
+
     def global_binding(self, name: str, seen_from: Site) -> Site | None:
         """Where a global was last bound before some code ran."""
         running = self.frames[0].site if self.frames else None
@@ -70,7 +81,9 @@ class Tracer:
         if in_function and not seen_from.source.is_cell:
             return next(reversed(bindings(seen_from.source.root, name)), None)
         moment = running if in_function and running else seen_from
-        return self._last_binding(moment.source.root, name, moment) or self.notebook.earlier_binding(name, moment.source)
+        return self._last_binding(moment.source.root, name, moment) or self.notebook.earlier_binding(
+            name, moment.source
+        )
 
     @staticmethod
     def _last_binding(scope: Site, name: str, before: Site) -> Site | None:
@@ -88,7 +101,7 @@ class Tracer:
         for caller in reversed(outer):
             if caller.site is None or caller.site.scope == function:
                 continue  # a comprehension's frame belongs to the function itself
-            names = (function.node.name, getattr(getattr(function.parent, "node", None), "name", None))
+            names = (function.node.name, getattr(function.source.parents[function.node], "name", ""))
             calls = [caller.site] if called_name(caller.site.node) in names else []
             calls = calls or [call for call in header_of(caller.site.statement) if called_name(call.node) in names]
             return Use(calls[0], caller) if len(calls) == 1 else None
@@ -99,9 +112,8 @@ class Tracer:
         if call is None:
             return None
         positional = [arg.arg for arg in (*function.node.args.posonlyargs, *function.node.args.args)]
-        if positional[:1] in (["self"], ["cls"]):
-            if name == positional.pop(0):
-                return call.at(call.site.node.func.value) if isinstance(call.site.node.func, ast.Attribute) else None
+        if positional[:1] in (["self"], ["cls"]) and name == positional.pop(0):
+            return call.at(call.site.node.func.value) if isinstance(call.site.node.func, ast.Attribute) else None
         return call.argument(name, positional.index(name) if name in positional else None)
 
 

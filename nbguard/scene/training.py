@@ -73,7 +73,7 @@ class TrainerRun:
 
     @cached_property
     def evaluation_sets(self) -> list[Any]:
-        """Every dataset that the Trainer has been, or will be, asked to evaluate; UNKNOWN for one that is unreadable."""
+        """Every dataset that the Trainer has been, or will be, asked to evaluate; UNKNOWN for an unreadable one."""
         given = self.trainer.eval_dataset
         found = list(given.values()) if isinstance(given, dict) else [] if given is None else [given]
         if self.caller and self.caller.site:

@@ -14,6 +14,7 @@ import ast
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from nbguard.patching.data import replace_datasets
@@ -27,7 +28,7 @@ from nbguard.rules.collation._lengths import RowLengths, failed_on_ragged_rows
 from nbguard.scene.kinds import is_arrow, is_tensor
 from nbguard.scene.notebook import bindings
 from nbguard.scene.scene import Scene
-from nbguard.scene.source import FUNCTIONS, Site, called_name
+from nbguard.scene.source import FUNCTIONS, Site, called_name, loops_around
 from nbguard.scene.values import evaluate
 
 ENOUGH = 0.9  # of the tokens: a block size that keeps fewer is too large for the corpus
@@ -41,7 +42,8 @@ def repack(blocks, size):
 _ARROW = """
     def cut(columns):
         joined = {name: [token for block in column for token in block] for name, column in columns.items()}
-        return {name: [run[at : at + size] for at in range(0, len(run) - size + 1, size)] for name, run in joined.items()}
+        starts = range(0, min(map(len, joined.values())) - size + 1, size)
+        return {name: [run[at : at + size] for at in starts] for name, run in joined.items()}
 
     return blocks.with_format(None).map(cut, batched=True, batch_size=%s).with_format(blocks.format["type"])
 """
@@ -77,22 +79,30 @@ def check(scene: Scene) -> Finding | None:
     return None
 
 
-def _finding(scene: Scene, dataset: Any, column: str, counts: Counter[int], block: BlockSize, is_complete: bool) -> Finding:
+def _finding(
+    scene: Scene, dataset: Any, column: str, counts: Counter[int], block: BlockSize, is_complete: bool
+) -> Finding:
     short = {length: rows for length, rows in counts.items() if length < block.value}
     rows, short_rows, name = counts.total(), sum(short.values()), scene.name_of(dataset)
     limit = f"{code(block.name)} = {block.value:,}" if block.name else f"the block size of {block.value:,}"
     span = f"{min(short):,} to {max(short):,}" if len(short) > 1 else f"{min(short):,}"
-    subject = f"{code(column)} has" if column != "row" else "There are"
+    subject = f"{code(column)} has" if column != "row" else "there are"
     patches = _patches(scene, dataset, block) if is_complete else ()
+    which = f"{'' if is_complete else 'first '}{rows:,} rows" + (f" of {code(name)}" if name else "")
     return Finding(
-        title=f"{short_rows:,} of {rows:,} blocks {agreeing(short_rows, 'is', 'are')} short, so a batch cannot be stacked",
+        title=f"{short_rows:,} of {rows:,} blocks {agreeing(short_rows, 'is', 'are')} too short to stack into a batch",
         cause=(
-            f"In {short_rows:,} of the {'' if is_complete else 'first '}{rows:,} rows{f' of {code(name)}' if name else ''}, "
-            f"{subject if column != 'row' else subject.lower()} {span} tokens instead of {limit}. The text was cut into "
+            f"In {short_rows:,} of the {which}, {subject} {span} tokens instead of {limit}. The text was cut into "
             "blocks piece by piece, and what could not fill a block was kept as it was. Padding would teach the model "
             "the wrong thing about where text ends."
         ),
-        facts={"column": column, "block_size": block.value, "rows": rows, "short_rows": short_rows, "shortest": min(short)},
+        facts={
+            "column": column,
+            "block_size": block.value,
+            "rows": rows,
+            "short_rows": short_rows,
+            "shortest": min(short),
+        },
         patches=patches,
         advice=None if patches else "Join the whole corpus before cutting it into blocks, and drop the remainder.",
         figure=Lengths(column, tuple(sorted(counts.items())), block.value, block.name or "block size"),
@@ -113,23 +123,37 @@ def _block_size(scene: Scene, counts: Counter[int]) -> BlockSize | None:
 
 
 def _cutting_steps(code: Site) -> Iterator[Site]:
-    """The `n` of each `tokens[i : i + n] for i in range(…, n)` whose pieces are kept, and of each `.split(n)`."""
-    for loop in code.find((ast.For, ast.ListComp, ast.GeneratorExp)):
-        ranges = [loop.node.iter] if isinstance(loop.node, ast.For) else [clause.iter for clause in loop.node.generators]
-        steps = [node.args[2] for node in ranges if called_name(node) == "range" and len(node.args) == 3]
-        uppers = [ast.unparse(piece.node.upper) for piece in loop.find(ast.Slice) if piece.node.upper]
-        if not loop.calls("backward"):  # a training loop slices batches, not blocks
-            yield from (loop.at(step) for step in steps if any(ast.unparse(step) in upper for upper in uppers))
-    for call in code.calls("split"):
-        if call.node.args and not isinstance(getattr(call.parent, "node", None), ast.For):
-            yield call.at(call.node.args[-1])
+    """Each `n` by which code cuts a sequence into pieces. A training loop's pieces are batches, not blocks."""
+    for site in code.find((ast.Slice, ast.Call)):
+        step = _step_of(site)
+        if step is not None and not any(loop.calls("backward") for loop in loops_around(site)):
+            yield site.at(step)
+
+
+def _step_of(site: Site) -> ast.expr | None:
+    match site.node:
+        case ast.Slice(lower=ast.Name() as start, upper=ast.BinOp(op=ast.Add()) as end):  # [i : i + n]
+            return end.right if ast.dump(end.left) == ast.dump(start) else end.left
+        case ast.Slice(lower=ast.BinOp(op=ast.Mult(), right=step), upper=ast.BinOp()):  # [i * n : (i + 1) * n]
+            return step
+        case ast.Slice(lower=step, upper=None) if site.enclosing(ast.While):  # rest = rest[n:]
+            return step
+        case ast.Slice(lower=None, upper=step) if site.enclosing(ast.Delete):  # del rest[:n]
+            return step
+        case ast.Call(args=[*_, step]) if called_name(site.node) in ("split", "batched", "chunked"):
+            return step
+        case ast.Call() if site.argument("return_overflowing_tokens") and (length := site.argument("max_length")):
+            limit: ast.expr = length.node
+            return limit
+    return None
 
 
 def _values(scene: Scene, step: Site, most_likely: int | None) -> Iterator[BlockSize]:
     name = None if isinstance(step.node, ast.Constant) else step.text
     function = step.enclosing((*FUNCTIONS, ast.Lambda))
     is_local = function is not None and any(
-        name in (getattr(site.node, "arg", None), getattr(site.node, "id", None)) for site in (*function.find(ast.arg), *bindings(function, name or ""))
+        name in (getattr(site.node, "arg", None), getattr(site.node, "id", None))
+        for site in (*function.find(ast.arg), *bindings(function, name or ""))
     )
     value = None if is_local else evaluate(step.node, step.source.globals)
     if type(value) is int:
@@ -144,13 +168,23 @@ def _passed_as(scene: Scene, name: str) -> Iterator[tuple[str, int]]:
     for source in scene.notebook.user_sources():
         nodes = [site.node.value for site in source.root.find(ast.keyword) if site.node.arg == name]
         for site in source.root.find(ast.Dict):
-            nodes += [v for k, v in zip(site.node.keys, site.node.values, strict=True) if getattr(k, "value", None) == name]
+            nodes += [
+                v for k, v in zip(site.node.keys, site.node.values, strict=True) if getattr(k, "value", None) == name
+            ]
         for function in source.root.find(FUNCTIONS):
             arguments = function.node.args
-            nodes += [d for arg, d in zip(arguments.args[::-1], arguments.defaults[::-1], strict=False) if arg.arg == name]
+            nodes += [
+                d for arg, d in zip(arguments.args[::-1], arguments.defaults[::-1], strict=False) if arg.arg == name
+            ]
             names = [arg.arg for arg in arguments.args if arg.arg != "self"]
-            callee = getattr(function.parent.node, "name", "") if function.node.name == "__init__" and function.parent else function.node.name
-            calls = (call for other in scene.notebook.cells for call in other.root.calls(callee)) if name in names else ()
+            callee = (
+                getattr(function.parent.node, "name", "")
+                if function.node.name == "__init__" and function.parent
+                else function.node.name
+            )
+            calls = (
+                (call for other in scene.notebook.cells for call in other.root.calls(callee)) if name in names else ()
+            )
             nodes += [argument.node for call in calls if (argument := call.argument(None, names.index(name)))]
         for node in nodes:
             if type(value := evaluate(node, scene.notebook.namespace)) is int:
@@ -158,7 +192,11 @@ def _passed_as(scene: Scene, name: str) -> Iterator[tuple[str, int]]:
 
 
 def _patches(scene: Scene, dataset: Any, block: BlockSize) -> tuple[Patch, ...]:
-    others = scene.trainer_run.evaluation_sets + [scene.trainer_run.trainer.train_dataset] if scene.trainer_run else [f.dataset for f in scene.feeds]
+    others = (
+        [*scene.trainer_run.evaluation_sets, scene.trainer_run.trainer.train_dataset]
+        if scene.trainer_run
+        else [f.dataset for f in scene.feeds]
+    )
     datasets, tokens = [], []
     for other in {id(data): data for data in (dataset, *others)}.values():
         lengths = RowLengths.of(other)
@@ -170,7 +208,7 @@ def _patches(scene: Scene, dataset: Any, block: BlockSize) -> tuple[Patch, ...]:
     largest = min([block.value, *filter(None, positions)])
     sizes = [largest >> halvings for halvings in range(largest.bit_length()) if largest >> halvings >= SMALLEST_BLOCK]
     fitting = [size for size in sizes if all(_kept(scene, count, size) >= ENOUGH * count for count in tokens)]
-    return attempts(*(lambda size=size: _repack(scene, datasets, tokens[0], block, size) for size in fitting[:2]))  # type: ignore[misc]
+    return attempts(*(partial(_repack, scene, datasets, tokens[0], block, size) for size in fitting[:2]))
 
 
 def _kept(scene: Scene, tokens: int, size: int) -> int:
@@ -189,10 +227,11 @@ def _repack(scene: Scene, datasets: list[Any], tokens: int, block: BlockSize, si
     argument = block.name if block.is_global else str(size)
     replace_datasets(cell, datasets, lambda name: f"{repack}({name}, {argument})", setting)
     shorter = f"The model sees {size:,} tokens at a time instead of {block.value:,}. " if is_lower else ""
+    left_over = f"{tokens % size:,} of {tokens:,} tokens are left over; nothing is padded."
     return cell.patch(
         f"Repack the text into blocks of {size:,}",
         safety="changes-training" if is_lower or tokens % size else "safe",
-        effect=f"{shorter}{tokens % size:,} of {tokens:,} tokens are left over; nothing is padded. {starting_again(cell)}",
+        effect=f"{shorter}{left_over} {starting_again(cell)}",
         checked=f"the {tokens:,} tokens in all rows fill {counted(tokens // size, 'block')} of {size:,}",
     )
 

@@ -26,7 +26,13 @@ class SquareOutputs:
     @classmethod
     def find(cls, scene: Scene) -> "SquareOutputs | None":
         call = scene.replica_call
-        if call is None or not call.failed_in_gather or call.wrapper.dim != 0 or len(set(call.rows)) < 2 or 0 in call.rows:
+        if (
+            call is None
+            or not call.failed_in_gather
+            or call.wrapper.dim != 0
+            or len(set(call.rows)) < 2
+            or 0 in call.rows
+        ):
             return None
         dims = {}
         for keys, shapes in call.output_shapes.items():
@@ -89,7 +95,9 @@ class SquareOutputs:
     def finding(self, title: str, batches: str, facts: dict[str, Any], patches: tuple[Patch, ...]) -> Finding:
         """`batches` is a sentence that says where the uneven batch comes from, without its full stop."""
         call, count = self.call, len(self.dims)
-        wrapped = "Trainer used DataParallel because it found" if self.scene.trainer_chose_replicas else "DataParallel uses"
+        wrapped = (
+            "Trainer used DataParallel because it found" if self.scene.trainer_chose_replicas else "DataParallel uses"
+        )
         receivers = [site.text for keys in self.dims if (site := self.outputs.receiver(keys))]
         aliases = [code(name) for name in receivers if name.isidentifier() and name not in (*self.names, "_")]
         cause = (
@@ -97,7 +105,7 @@ class SquareOutputs:
             f"{self.named}{f' ({listed(aliases)} in your loop)' if aliases else ''} {agreeing(count, 'is', 'are')} "
             "rows × rows on each GPU, and the pieces must agree in every dimension but the first."
         )
-        advice = f"Compute {self.named} outside the model, after the gather, or make every batch a multiple of {call.gpus} rows."
+        advice = f"Compute {self.named} after the gather, or make every batch a multiple of {call.gpus} rows."
         return Finding(
             title=f"{title}, and {code(self.names[0])} cannot be gathered",
             cause=cause,

@@ -78,7 +78,9 @@ def tolerate_uneven_batches(square: SquareOutputs) -> Patch:
     cell = NextCell(square.scene)
     effect, checked = make_tolerant(square, cell)
     ending, restart = continue_training(cell)
-    title = f"Pad {square.named} to one width" if square.scene.trainer_chose_replicas else "Run uneven batches on one GPU"
+    title = (
+        f"Pad {square.named} to one width" if square.scene.trainer_chose_replicas else "Run uneven batches on one GPU"
+    )
     is_safe = square.scene.trainer_chose_replicas or square.is_evaluation
     safety: Any = "safe" if is_safe else "changes-training"
     return cell.patch(title + ending, safety=safety, effect=f"Every row is used. {effect} {restart}", checked=checked)
@@ -118,9 +120,13 @@ def _pad(square: SquareOutputs, cell: NextCell) -> tuple[str, str]:
         pad = cell.imported("torch.nn.functional", "pad")
         lines.append(f"{part} = {pad}({part}, ({later}0, {width} - {part}.shape[{dims[0]}]), value=-100)")
     purpose = "On a replica, pad what is rows × rows to a full batch's width, so that it can always be gathered."
-    hook = _add_hook(square, cell, "pad_square_outputs", purpose, [*lines, "return output" if is_mapping else "return tuple(output)"])
+    hook = _add_hook(
+        square, cell, "pad_square_outputs", purpose, [*lines, "return output" if is_mapping else "return tuple(output)"]
+    )
     verb = agreeing(len(square.dims), "is", "are")
-    return f"In a short batch {square.named} {verb} padded with -100, as Trainer pads predictions.", _rehearse(square, hook)
+    return f"In a short batch {square.named} {verb} padded with -100, as Trainer pads predictions.", _rehearse(
+        square, hook
+    )
 
 
 def _first_output(square: SquareOutputs) -> Any:

@@ -21,7 +21,7 @@ from nbguard.scene.scene import Scene
 
 
 def check(scene: Scene) -> Finding | None:
-    square = SquareOutputs.find(scene)
+    square = scene.shared(SquareOutputs.find)
     if square is None or square.batch_size != square.rows:
         return None
     patches = attempts(
@@ -52,4 +52,6 @@ def _change_batch_size(square: SquareOutputs) -> Patch | None:
     if not square.others_split_evenly:
         effect += " " + make_tolerant(square, cell)[0]
     effect += " " + starting_again(cell)
-    return cell.patch(f"Use batches of {size:,}", safety="changes-training", effect=effect, checked=describe_split(epoch, gpus))
+    return cell.patch(
+        f"Use batches of {size:,}", safety="changes-training", effect=effect, checked=describe_split(epoch, gpus)
+    )

@@ -30,7 +30,7 @@ from nbguard.scene.scene import Scene
 
 
 def check(scene: Scene) -> Finding | None:
-    square = SquareOutputs.find(scene)
+    square = scene.shared(SquareOutputs.find)
     if square is None or (square.feed and square.batch_size in (None, square.rows)):
         return None
     which = "evaluation " if square.is_evaluation else ""
@@ -39,7 +39,9 @@ def check(scene: Scene) -> Finding | None:
         title, batches = "a batch splits unevenly", f"This {which}batch has {square.rows:,} rows"
     else:
         title, step = f"the last {which}batch splits unevenly", _step(square, square.epoch)
-        batches = f"{square.epoch.rows:,} {which}rows in batches of {square.batch_size:,} leave {square.rows:,} for {step}"
+        batches = (
+            f"{square.epoch.rows:,} {which}rows in batches of {square.batch_size:,} leave {square.rows:,} for {step}"
+        )
         facts |= {"rows": square.epoch.rows, "batch_size": square.batch_size, "batch_number": square.epoch.batches}
     return square.finding(title, batches, facts, _patches(square))
 
@@ -75,12 +77,16 @@ def _even_out(square: SquareOutputs) -> Patch | None:
 
     editor = TrainerEditor(cell) if scene.trainer_run else None
     if editor:
-        editor.insert(f"{editor.name}.train_dataset = {shortened(editor.dataset_name('train_dataset'), scene.datasets[0])}")
+        editor.insert(
+            f"{editor.name}.train_dataset = {shortened(editor.dataset_name('train_dataset'), scene.datasets[0])}"
+        )
     else:
         change_loader(cell, feed, dataset=shortened)
     lost = epoch.rows - kept
     effect = f"{lost:,} of {epoch.rows:,} rows {agreeing(lost, 'is', 'are')} not used."
-    return _finish(square, cell, editor, f"Leave out {counted(lost, 'row')}", effect, Epoch.regular(kept, square.batch_size))
+    return _finish(
+        square, cell, editor, f"Leave out {counted(lost, 'row')}", effect, Epoch.regular(kept, square.batch_size)
+    )
 
 
 def _drop_last(square: SquareOutputs) -> Patch | None:
@@ -98,13 +104,19 @@ def _drop_last(square: SquareOutputs) -> Patch | None:
     return _finish(square, cell, editor, "Drop the last batch", effect, epoch or None)
 
 
-def _finish(square: SquareOutputs, cell: NextCell, editor: TrainerEditor | None, title: str, effect: str, epoch: Epoch | None) -> Patch:
+def _finish(
+    square: SquareOutputs, cell: NextCell, editor: TrainerEditor | None, title: str, effect: str, epoch: Epoch | None
+) -> Patch:
     gpus, checked = square.call.gpus, None
     if epoch is not None:
         if not epoch.batches or not all(splits_evenly(size, gpus) for size in epoch.sizes):
             raise CannotPatch("some batch would still be uneven, or none would be left")
         checked = describe_split(epoch, gpus)
-        if editor and (saved := resumable(cell)) and saved.step * editor.run.trainer.args.gradient_accumulation_steps >= epoch.batches:
+        if (
+            editor
+            and (saved := resumable(cell))
+            and saved.step * editor.run.trainer.args.gradient_accumulation_steps >= epoch.batches
+        ):
             raise CannotPatch("the checkpoint is already past the end of the shorter epoch")
     if not square.others_split_evenly:
         effect += " Evaluation keeps all its rows. " + make_tolerant(square, cell)[0]

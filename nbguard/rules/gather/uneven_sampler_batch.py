@@ -35,7 +35,7 @@ class TrimmedBatches:
 
 
 def check(scene: Scene) -> Finding | None:
-    square = SquareOutputs.find(scene)
+    square = scene.shared(SquareOutputs.find)
     if square is None or square.feed is None or square.epoch is None or square.batch_size is not None:
         return None
     sampler = square.feed.loader.batch_sampler

@@ -112,10 +112,17 @@ class NewTokens:
         if feed and (rows := row_count(feed.dataset)) and feed.loader.batch_sampler is not None:
             with undisturbed(), unnoticed(feed.dataset, feed.loader.collate_fn):
                 for start in range(0, min(rows, 128), 32):
-                    batches.append(feed.loader.collate_fn([feed.dataset[row] for row in range(start, min(start + 32, rows))]))
+                    batches.append(
+                        feed.loader.collate_fn([feed.dataset[row] for row in range(start, min(start + 32, rows))])
+                    )
         found: set[int] = set()
         for keys, tensor in tensors(batches).items():
-            if tensor.device.type == "cpu" and tensor.dim() > 1 and not tensor.is_floating_point() and _may_hold_tokens(keys[1:]):
+            if (
+                tensor.device.type == "cpu"
+                and tensor.dim() > 1
+                and not tensor.is_floating_point()
+                and _may_hold_tokens(keys[1:])
+            ):
                 found.update(tensor[(tensor >= self.size) & (tensor < self.needed)].tolist())
         return sorted(found)
 
@@ -147,17 +154,30 @@ class NewTokens:
         if self.tokenizer.pad_token_id in ids:
             cause += ", and every padded batch holds the pad token"
         elif rows:
-            cause += f", and {agreeing(len(ids), 'is', 'are')} in dataset {agreeing(len(rows), 'row', 'rows')} {listed(rows, 3)}"
+            where = f"{agreeing(len(rows), 'row', 'rows')} {listed(rows, 3)}"
+            cause += f", and {agreeing(len(ids), 'is', 'are')} in dataset {where}"
         facts = {"table": self.name(self.table), "table_rows": self.size, "tokenizer_size": self.needed}
         patches = attempts(self._resize)
-        advice = f"Call `resize_token_embeddings({self.needed})` on each model that reads these ids, before its optimizer is made."
+        advice = f"Call `resize_token_embeddings({self.needed})` on each model, before its optimizer is made."
         return Finding(
             title=title,
             cause=f"{cause}. {RESTART}" if self.scene.device_is_lost else f"{cause}.",
-            facts={**facts, "tokens": [token[:40] for token in tokens], "ids": ids[:MOST_SHOWN], "rows": rows[:MOST_SHOWN]},
+            facts={
+                **facts,
+                "tokens": [token[:40] for token in tokens],
+                "ids": ids[:MOST_SHOWN],
+                "rows": rows[:MOST_SHOWN],
+            },
             patches=patches,
             advice=None if patches else advice,
-            figure=IdRange(self.name(self.table), self.size, tuple(zip(ids, tokens, strict=False)), len(ids), self.name(self.tokenizer), self.needed),
+            figure=IdRange(
+                self.name(self.table),
+                self.size,
+                tuple(zip(ids, tokens, strict=False)),
+                len(ids),
+                self.name(self.tokenizer),
+                self.needed,
+            ),
         )
 
     def _resize(self) -> Patch:
@@ -170,9 +190,15 @@ class NewTokens:
         (resize_pretrained if self.model else resize_layers)(cell, place, targets, rows)
         new = self.needed - self.size
         effect = f"The old rows keep their weights; the {counted(new, 'new one')} "
-        effect += f"{agreeing(new, 'starts', 'start')} untrained." if self.table.weight.requires_grad else "will stay untrained, as the table is frozen."
+        effect += (
+            f"{agreeing(new, 'starts', 'start')} untrained."
+            if self.table.weight.requires_grad
+            else "will stay untrained, as the table is frozen."
+        )
         largest = self.sightings.largest
-        checked = f"the largest id in the dataset is {largest:,}" if largest is not None and largest < self.needed else None
+        checked = (
+            f"the largest id in the dataset is {largest:,}" if largest is not None and largest < self.needed else None
+        )
         return cell.patch(
             f"Resize {listed(code(self.name(target)) for target in targets)} to {self.needed:,} tokens",
             safety="safe",
@@ -184,7 +210,9 @@ class NewTokens:
         """The table, and the layer that scores the same ids if the model ends in one."""
         root = next(root for root in self.scene.models if any(module is self.table for module in root.modules()))
         linears = [module for module in root.modules() if isinstance(module, nn.Linear)]
-        heads = [m for m in linears if m.weight is self.table.weight or (m is linears[-1] and m.out_features == self.size)]
+        heads = [
+            m for m in linears if m.weight is self.table.weight or (m is linears[-1] and m.out_features == self.size)
+        ]
         return [self.table, *heads]
 
 

@@ -20,7 +20,7 @@ from nbguard.scene.scene import Scene
 
 
 def check(scene: Scene) -> Finding | None:
-    found = NewTokens.find(scene)
+    found = scene.shared(NewTokens.find)
     if found is None or found.tied_to is not None:
         return None
     return found.finding(

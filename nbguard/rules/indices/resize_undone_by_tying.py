@@ -15,7 +15,7 @@ from nbguard.scene.scene import Scene
 
 
 def check(scene: Scene) -> Finding | None:
-    found = NewTokens.find(scene)
+    found = scene.shared(NewTokens.find)
     giver = found.tied_to if found else None
     if found is None or giver is None:
         return None
@@ -24,5 +24,6 @@ def check(scene: Scene) -> Finding | None:
     return found.finding(
         "tying brought back the old embedding table after it was resized",
         f"{code(found.name(resized))} was resized to the tokenizer's {found.needed:,} tokens, but is tied to "
-        f"{role}{code(found.name(giver))}, which was not. Both now use that model's table of {counted(found.size, 'row')}.",
+        f"{role}{code(found.name(giver))}, which was not. "
+        f"Both now use that model's table of {counted(found.size, 'row')}.",
     )

@@ -60,13 +60,17 @@ def check(scene: Scene) -> Finding | None:
     owner = type(shown.owner).__name__ + "." if is_module(shown.owner) else ""
     method, asked = f"{called_name(listing.node)}()", _asked(shown, frame, listing)
     through = "" if shown is frame else f", which calls {code(method)}"
-    wrapped = f"Trainer used DataParallel because it found {call.gpus} GPUs. It" if scene.trainer_chose_replicas else "DataParallel"
+    wrapped = (
+        f"Trainer used DataParallel because it found {call.gpus} GPUs. It"
+        if scene.trainer_chose_replicas
+        else "DataParallel"
+    )
     where = " in an installed library" if shown.site.source.is_library else ""
     return Finding(
         title=f"{code(method)} is empty on a DataParallel replica",
         cause=(
-            f"{code(owner + shown.function)}{where} reads {code(asked)}{through}. {wrapped} runs a copy of the model on "
-            f"each GPU, and a copy has its weights by name but lists none of them as parameters."
+            f"{code(owner + shown.function)}{where} reads {code(asked)}{through}. {wrapped} runs a copy of the "
+            "model on each GPU, and a copy has its weights by name but lists none of them as parameters."
         ),
         facts={"function": owner + shown.function, "expression": asked, "gpus": call.gpus},
         patches=(*attempts(lambda: _name_a_weight(scene, call)), *listing_patch, *attempts(lambda: use_one_gpu(scene))),
@@ -159,7 +163,8 @@ def _methods_in_forward(scene: Scene, model: nn.Module) -> dict[Site, list[nn.Mo
     """The user's methods that a forward pass can reach, each with the modules that have it."""
     by_class = {type(module): scene.definitions(module) for module in {type(m): m for m in model.modules()}.values()}
     methods = {method for found in by_class.values() for method in found}
-    reached, pending = set(), ["forward"]
+    reached: set[Site] = set()
+    pending = ["forward"]
     while pending:
         name = pending.pop()
         for method in {method for method in methods if method.node.name == name} - reached:
@@ -205,5 +210,8 @@ def _rehearse(call: ReplicaCall, pre_hook: Any = None) -> str:
 
 def _figure(call: ReplicaCall, method: str) -> Grid:
     weights = counted(sum(1 for _ in call.model.parameters()), "tensor")
-    lanes = [Lane(device, rows, (Remark(weights), Remark("empty", faulty=True))) for device, rows in zip(call.devices, call.rows, strict=True)]
+    lanes = [
+        Lane(device, rows, (Remark(weights), Remark("empty", faulty=True)))
+        for device, rows in zip(call.devices, call.rows, strict=True)
+    ]
     return Grid(("weights by name", method), (Lane("original", None, (Remark(weights), Remark(weights))), *lanes))

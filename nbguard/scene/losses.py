@@ -1,0 +1,34 @@
+"""A call of one of torch's loss functions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from nbguard.scene.frames import Frame
+
+CLASS_LOSSES = ("cross_entropy", "nll_loss")
+PROBABILITY_LOSSES = ("binary_cross_entropy",)
+
+
+@dataclass(eq=False)
+class LossCall:
+    function: str
+    scores_shape: tuple[int, ...]
+    target: Tensor
+    scores: Tensor | None  # a watched run does not keep a class loss's scores, which can be very large
+    ignore_index: int | None = None
+
+    @classmethod
+    def in_progress(cls, frames: Sequence[Frame]) -> "LossCall | None":
+        for frame in frames:
+            if frame.is_in("torch/nn/functional.py") and {"input", "target"} <= frame.locals.keys():
+                scores, target = frame.locals["input"], frame.locals["target"]
+                if isinstance(scores, Tensor) and isinstance(target, Tensor):
+                    return cls(frame.function, tuple(scores.shape), target, scores, frame.locals.get("ignore_index"))
+        return None
+
+    @property
+    def classes(self) -> int:
+        """How many classes a class loss sees in the scores."""
+        return self.scores_shape[min(1, len(self.scores_shape) - 1)]

@@ -1,0 +1,34 @@
+"""Every notebook case: the report names its facts, and the first patch repairs it, also after a restart."""
+
+import pytest
+
+from tests.harness import CASES, find_cases, play, preload
+
+EVERY_CASE = find_cases(CASES)
+PLAIN = [case for case in EVERY_CASE if not case.header.get("guard")]
+FOUNDING = find_cases(CASES / "founding")
+
+
+def named(cases):
+    return pytest.mark.parametrize("case", cases, ids=[case.name for case in cases])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _preloaded():
+    preload(EVERY_CASE)
+
+
+def test_case_names_are_unique():
+    assert len({case.name for case in EVERY_CASE}) == len(EVERY_CASE)
+
+
+@named(PLAIN)
+def test_case(case):
+    play(case, every_patch=case in FOUNDING)
+
+
+@pytest.mark.gpu
+@named([case for case in EVERY_CASE if case.header.get("gpus") and not case.header.get("memory")])
+def test_case_on_real_gpus(case, real_gpus):
+    real_gpus(case.header["gpus"])
+    play(case, guarded=case.header.get("guard", False), virtual=False)
