@@ -1,0 +1,16 @@
+"""Fill the templates of the panel, the shapes and the split, which share the report's frame and one stylesheet."""
+
+from functools import cache
+
+import jinja2
+
+from nbguard.render.html import _compact, _templates
+
+
+def render_view(template: str, **values: object) -> str:
+    return _template(template).render(values)
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    return _templates().get_template(name, globals={"view_stylesheet": _compact("views.css")})

@@ -1,0 +1,92 @@
+"""A run's status in words: the phrases of the panel, and the summary that a terminal gets instead."""
+
+import math
+
+from nbguard.report.display import sentence, shorten
+from nbguard.report.status import GpuStatus, NamedShapes, RunStatus
+from nbguard.report.wording import counted, listed
+
+MOST_LANES = 8
+NAME_WIDTH = 24
+
+
+def status_text(status: RunStatus) -> str:
+    lanes, left_out = shown_lanes(status)
+    lines = [f"nbguard · {status.state} · {' · '.join([progress(status), *timing(status)])}"]
+    details = [describe_losses(status), *map(_lane_text, lanes), left_out]
+    details += [f"warning: {sentence(warning)}" for warning in status.warnings]
+    return "\n".join(lines + [f"  {detail}" for detail in details if detail])
+
+
+def progress(status: RunStatus) -> str:
+    if status.total_steps and status.step <= status.total_steps:
+        return f"step {status.step:,} of {status.total_steps:,}"
+    return counted(status.step, "step") if status.state == "finished" else f"step {status.step:,}"
+
+
+def timing(status: RunStatus) -> list[str]:
+    """The time so far, the pace and the time left, as far as they are known."""
+    phrases = [duration(status.seconds)]
+    if status.step > 0 and status.seconds > 0:
+        pace = status.step / status.seconds
+        phrases.append(f"{_rounded(pace)} steps/s" if pace >= 1 else f"{_rounded(1 / pace)} s/step")
+    if status.state == "running" and status.seconds_left is not None and math.isfinite(status.seconds_left):
+        phrases.append(f"about {duration(math.ceil(status.seconds_left))} left")
+    return phrases
+
+
+def duration(seconds: float) -> str:
+    """ "0.4 s", "42 s", "3 min 5 s", "2 h 10 min"."""
+    if seconds < 10:
+        return f"{round(max(seconds, 0), 1):g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    return f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def loss_text(loss: float) -> str:
+    return f"{loss:.4g}"
+
+
+def describe_losses(status: RunStatus) -> str:
+    """The curve in a sentence, which is also its alternative text."""
+    if not status.losses:
+        return ""
+    ends = dict.fromkeys((status.losses[0], status.losses[-1]))
+    course = "loss " + ", ".join(f"{loss_text(loss)} at step {step:,}" for step, loss in ends)
+    broken = next((step for step, loss in status.losses if not math.isfinite(loss)), None)
+    return course if broken is None else f"{course}; not finite at step {broken:,}"
+
+
+def memory_text(gpu: GpuStatus) -> str:
+    if gpu.memory_used is None:
+        return ""
+    return _bytes(gpu.memory_used) + (f" of {_bytes(gpu.memory_total)}" if gpu.memory_total else "")
+
+
+def shown_lanes(status: RunStatus) -> tuple[tuple[GpuStatus, ...], str]:
+    """The devices to show, and a note on the others. The last always stays: it gets what is left of a batch."""
+    if len(status.gpus) <= MOST_LANES:
+        return status.gpus, ""
+    hidden = len(status.gpus) - MOST_LANES
+    return (*status.gpus[: MOST_LANES - 1], status.gpus[-1]), f"{counted(hidden, 'more device')} not shown"
+
+
+def _lane_text(gpu: GpuStatus) -> str:
+    rows = "" if gpu.rows is None else counted(gpu.rows, "row")
+    shapes = " → ".join(_shapes_text(shapes) for shapes in (gpu.inputs, gpu.outputs) if shapes)
+    return "   ".join(filter(None, [shorten(gpu.device, NAME_WIDTH), rows, shapes, memory_text(gpu)]))
+
+
+def _shapes_text(shapes: NamedShapes) -> str:
+    return listed((f"{shorten(name, NAME_WIDTH)} {list(sizes)}" for name, sizes in shapes), most=3)
+
+
+def _rounded(number: float) -> str:
+    return f"{number:,.0f}" if number >= 10 else f"{number:.1f}"
+
+
+def _bytes(count: int) -> str:
+    unit, size = next(((unit, size) for unit, size in (("GiB", 2**30), ("MiB", 2**20)) if count >= size), ("KiB", 1024))
+    return f"{_rounded(count / size)} {unit}"
