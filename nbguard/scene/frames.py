@@ -16,6 +16,7 @@ from nbguard.scene.source import Site, Source
 from nbguard.scene.thread_errors import original_error
 
 MOST_FRAMES = 300
+_SCRIPT_RUNNERS = (("nbguard/scripts/running.py",), ("IPython/core/interactiveshell.py", "safe_execfile"))
 _PRINTED_FRAME = re.compile(r'^  File "([^"\n]+)", line (\d+), in (\S+)$', re.MULTILINE)
 
 
@@ -101,10 +102,13 @@ def _frame(notebook: Notebook, live: FrameType | TracebackType, in_replica: bool
 
 
 def callers(frame: FrameType | None, notebook: Notebook) -> list[Frame]:
-    """A running frame and the ones that called it, outermost first."""
+    """A running frame and the ones that called it, outermost first. A script's end at whatever runs the script."""
     found = []
     while frame is not None:
-        found.append(_frame(notebook, frame))
+        caller = _frame(notebook, frame)
+        if not notebook.cells and any(caller.is_in(*runner) for runner in _SCRIPT_RUNNERS):
+            break
+        found.append(caller)
         frame = frame.f_back
     return found[::-1]
 

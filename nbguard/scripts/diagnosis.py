@@ -1,0 +1,83 @@
+"""Ask the rules about a script's failure, and fit their answer to a script."""
+
+import ast
+import linecache
+import re
+import sys
+from dataclasses import replace
+from typing import Any
+
+from nbguard import engine
+from nbguard.report import Finding, Patch, Report
+from nbguard.scene.notebook import Notebook, vars_of
+from nbguard.scripts.flags import CommandLine, with_flags
+from nbguard.scripts.script import Script
+from nbguard.scripts.wording import for_script
+
+# Lines that mean something only at the very top of a file.
+_TOP_LINES = re.compile(r"(?:#!.*\n)?(?:[ \t]*#.*?coding[:=].*\n)?")
+
+
+def diagnose_script(
+    script: Script,
+    namespace: dict[str, Any],
+    error: BaseException | None,
+    warnings: Report | None = None,
+    *,
+    in_kernel: bool = False,
+) -> Report:
+    """A report whose patches are each the whole script, edited, or flags to add.
+
+    `warnings` is what a guard found on the way. `in_kernel` is for `%run`, where the next run has no new process.
+    """
+    report, command_line = warnings or Report(), None
+    if error is not None and "torch" in sys.modules:
+        from nbguard.scene.scene import Scene
+
+        _pin_source(script)
+        scene = Scene.of_failure(error, Notebook(namespace))
+        stopped = vars_of(error).get("report")  # a guard's error brings its report along
+        found = stopped if isinstance(stopped, Report) else engine.examine(scene)
+        report = _joined(found, report)
+        command_line = CommandLine.of(scene, script.arguments) if report.findings else None
+    findings = (_fitted(finding, script, command_line, in_kernel) for finding in report.findings)
+    return replace(report, findings=tuple(findings))
+
+
+def _pin_source(script: Script) -> None:
+    """Have the rules read the code that ran, whatever the file holds by now."""
+    lines = [f"{line}\n" for line in script.text.removesuffix("\n").split("\n")]
+    linecache.cache[script.path] = (len(script.content), None, lines, script.path)
+
+
+def _joined(first: Report, second: Report) -> Report:
+    known = {finding.rule for finding in first.findings}
+    others = (finding for finding in second.findings if finding.rule not in known)
+    return replace(first, findings=(*first.findings, *others)) if first.findings else second
+
+
+def _fitted(finding: Finding, script: Script, command_line: CommandLine | None, in_kernel: bool) -> Finding:
+    patches = [whole for patch in finding.patches if (whole := _whole_script(patch, script.text))]
+    if command_line:
+        patches = with_flags(patches, command_line)
+    location = finding.location
+    if location and location.source == script.path:
+        location = replace(location, source=script.typed)
+    return for_script(replace(finding, patches=tuple(patches), location=location), in_kernel=in_kernel)
+
+
+def _whole_script(patch: Patch, original: str) -> Patch | None:
+    """None for a patch that only a notebook can use: it has a magic, changes nothing, or is not made of the script."""
+    top = match[0] if (match := _TOP_LINES.match(original)) else ""
+    code = patch.code if patch.code.startswith(top) else top + patch.code.replace(top, "", 1)
+    # A cell is written without blank lines around it; a diff should not show them as changed.
+    leading, trailing = original[: len(original) - len(original.lstrip("\n"))], original[len(original.rstrip("\n")) :]
+    code = leading + code.strip("\n") + trailing
+    try:
+        compile(code, "<patch>", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return None
+    is_whole = set(original.split("\n")) - {""} <= set(patch.original.split("\n"))
+    if not is_whole or ast.dump(ast.parse(code)) == ast.dump(ast.parse(original)):
+        return None
+    return replace(patch, code=code, original=original)
