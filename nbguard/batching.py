@@ -28,6 +28,11 @@ def evened(rows: int, gpus: int) -> int:
     return share * gpus if share > 1 else 0
 
 
+def rows_per_rank(rows: int, ranks: int, drop_last: bool = False) -> int:
+    """What DistributedSampler gives each rank. It repeats rows to make the shares equal, or with `drop_last` cuts."""
+    return rows // ranks if drop_last else -(-rows // ranks)
+
+
 @dataclass(frozen=True)
 class Epoch:
     """The sizes of one pass's batches, in order, as runs of (size, how many)."""

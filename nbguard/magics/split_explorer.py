@@ -1,0 +1,76 @@
+"""The split's picture with its sliders.
+
+A widget is gone when the notebook is opened again. So a static copy of the picture is kept up to date beside it, and
+the widget's own stylesheet hides that copy for as long as the widget is there.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import ipywidgets
+from IPython.display import DisplayHandle, display
+
+from nbguard.magics.widgets import widget_forms
+from nbguard.render.split import split_html
+from nbguard.report.split import MOST_GPUS, SCHEMES, Split
+from nbguard.report.split_text import split_text
+
+
+class SplitExplorer:
+    def __init__(self, split: Split) -> None:
+        self._split = split
+        self._saved = DisplayHandle()
+        self._saved_class = f"nbg-saved-{self._saved.display_id}"
+        self._picture = ipywidgets.HTML(layout={"margin": "0"})
+        self._sampler_drops_last = self._checkbox("sampler_drops_last", "sampler's drop_last")
+        scheme = ipywidgets.ToggleButtons(options=SCHEMES, value=split.scheme, style={"button_width": "150px"})
+        switches = [self._bound(scheme, "scheme"), self._checkbox("drop_last", "drop_last"), self._sampler_drops_last]
+        controls = [
+            self._slider("rows", "rows", reach=max(2 * split.rows, 200), limit=2**53),
+            self._slider("batch", "batch size", reach=max(2 * split.batch, 128), limit=2**53),
+            self._slider("gpus", "GPUs", reach=max(split.gpus, 16), limit=MOST_GPUS),
+            ipywidgets.HBox(switches, layout={"flex_flow": "row wrap", "margin": "4px 0 0 88px"}),
+        ]
+        self._box = ipywidgets.VBox([*controls, self._picture], layout={"max_width": "920px"})
+
+    def show(self) -> None:
+        self._draw()
+        self._saved.display(self._saved_forms(), raw=True)
+        display(widget_forms(self._box, "Run this cell for sliders."), raw=True)
+
+    def _slider(self, field: str, label: str, reach: int, limit: int) -> Any:
+        """A slider cannot pick one row in a million, so a field stands beside it, and may go beyond its end."""
+        value = getattr(self._split, field)
+        slider = ipywidgets.IntSlider(value, min=1, max=reach, description=label, readout=False, layout={"flex": "1"})
+        number = ipywidgets.BoundedIntText(value, min=1, max=limit, layout={"width": "110px"})
+
+        def move_slider(change: Any) -> None:
+            slider.max = max(slider.max, change.new)
+            slider.value = change.new
+
+        number.observe(move_slider, "value")
+        ipywidgets.dlink((slider, "value"), (number, "value"))
+        return ipywidgets.HBox([self._bound(slider, field), number])
+
+    def _checkbox(self, field: str, label: str) -> Any:
+        layout = {"width": "auto", "margin": "2px 0 0 16px"}
+        box = ipywidgets.Checkbox(getattr(self._split, field), description=label, indent=False, layout=layout)
+        return self._bound(box, field)
+
+    def _bound(self, control: Any, field: str) -> Any:
+        def redraw(change: Any) -> None:
+            self._split = replace(self._split, **{field: change.new})
+            self._draw()
+            self._saved.update(self._saved_forms(), raw=True)
+
+        control.observe(redraw, "value")
+        return control
+
+    def _draw(self) -> None:
+        hiding = f"<style>.{self._saved_class} {{ display: none; }}</style>"
+        self._picture.value = hiding + split_html(self._split, with_other_scheme=False)
+        self._sampler_drops_last.layout.display = None if self._split.is_distributed else "none"
+
+    def _saved_forms(self) -> dict[str, str]:
+        html = split_html(self._split, with_other_scheme=True)
+        return {"text/plain": split_text(self._split), "text/html": f'<div class="{self._saved_class}">{html}</div>'}

@@ -1,0 +1,23 @@
+"""An epoch's split as HTML. The picture is a table, so it is read aloud, saved and redrawn as cheaply as text."""
+
+from nbguard.render.views import render_view
+from nbguard.report import split_text
+from nbguard.report.split import Split
+from nbguard.report.split_grid import split_grid
+
+_PICTURE_WIDTH = 760
+_DIGIT_WIDTH = 8
+
+
+def split_html(split: Split, *, with_other_scheme: bool) -> str:
+    """Without sliders to switch between the schemes, the other one is wanted in a fold."""
+    steps = split.epoch.batches + 1
+    cell_width = _DIGIT_WIDTH * max(len(f"{split.shares(split.batch)[0]:,}"), len(f"{steps:,}") - 1, 4) + 6
+    return render_view(
+        "split.html",
+        split=split,
+        other=split_text.other_scheme(split) if with_other_scheme else None,
+        words=split_text,
+        grid_of=lambda shown: split_grid(shown, max(_PICTURE_WIDTH // (cell_width + 5), 6)),
+        cell_width=cell_width,
+    )

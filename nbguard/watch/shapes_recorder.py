@@ -1,0 +1,169 @@
+"""Record the module calls of each step, through torch's global hooks, so that no model is touched.
+
+Every step is recorded, because any may be the one that fails, and all but a few are dropped at once.
+"""
+
+import logging
+import sys
+import threading
+import weakref
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+
+from nbguard.watch.shapes_calls import Call, Step, rows_of, seen_inputs, seen_values
+
+logger = logging.getLogger("nbguard")
+
+MOST_CALLS = 20_000
+# Modules that run under these are no part of a step: nbguard's own trial passes, and a dataset's transforms.
+_BYSTANDERS = ("nbguard.engine", "nbguard.rules.", "nbguard.scene.", "torch.utils.data.")
+
+
+@dataclass
+class _Running:
+    """A call that has not yet ended."""
+
+    module_id: int
+    frame_id: int
+    handled_id: int  # the error that was being handled as it began, which is not its own
+    call: Call | None = None  # None for one that is left out, with everything under it
+    paths: dict[int, str] = field(default_factory=dict)  # the dotted names of its model's modules, by id
+
+
+class Recorder:
+    def __init__(self, wanted_step: int) -> None:
+        self.latest = Step(0)
+        self.wanted: Step | None = None
+        self.by_rows: dict[int | None, Step] = {}  # steps with different batch sizes show what follows the batch
+        self._wanted_step = wanted_step
+        self._cell_thread = threading.get_ident()
+        self._stacks: dict[int, list[_Running]] = {}
+        self._lock = threading.Lock()
+        self._hooks = [
+            register_module_forward_pre_hook(self._before),
+            register_module_forward_hook(self._after, always_call=True),
+        ]
+
+    def stop(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    def _before(self, module: nn.Module, args: tuple[Any, ...]) -> None:
+        if torch.compiler.is_compiling():
+            return
+        frame = sys._getframe(1)
+        running = _Running(id(module), id(frame), id(sys.exc_info()[1]))
+        try:
+            # A checkpointed layer runs again in the backward pass, and a traced one has tensors for sizes.
+            if torch._C._current_graph_task_id() == -1 and not torch.jit.is_tracing():
+                self._begin(running, module, args, frame)
+        except Exception:
+            logger.debug("could not record a module's inputs", exc_info=True)
+        self._stacks.setdefault(threading.get_ident(), []).append(running)
+
+    def _after(self, module: nn.Module, _args: object, output: object) -> None:
+        if torch.compiler.is_compiling():
+            return
+        running = self._pop(module)
+        if running is None or running.call is None:
+            return
+        error = sys.exc_info()[1]
+        if id(error) != running.handled_id:
+            running.call.error = id(error), type(error)
+            return
+        try:
+            running.call.outputs = seen_values(output, "output")
+        except Exception:
+            logger.debug("could not record a module's outputs", exc_info=True)
+
+    def _pop(self, module: nn.Module) -> _Running | None:
+        thread = threading.get_ident()
+        stack = self._stacks.get(thread)
+        if not stack or stack[-1].module_id != id(module):
+            return None  # another hook raised before `_before` ran
+        if len(stack) == 1:
+            del self._stacks[thread]
+        return stack.pop()
+
+    def _begin(self, running: _Running, module: nn.Module, args: tuple[Any, ...], frame: FrameType) -> None:
+        place = self._place(frame)
+        if place is None:
+            return
+        parent, replica = place
+        inputs = seen_inputs(module, args, frame.f_locals.get("kwargs", {}))  # a global hook is not given keywords
+        call = Call("", type(module).__name__, inputs, rows_of(inputs), replica)
+        if parent is None or replica is not None:
+            running.paths = {id(member): path for path, member in module.named_modules()}
+        if parent is None or parent.call is None:
+            self._add_outermost(call, module)
+        elif self.latest.call_count < MOST_CALLS:
+            call.name = _name_within(parent, module)
+            if replica is None:
+                running.paths, call.rows, call.replica = parent.paths, parent.call.rows, parent.call.replica
+            parent.call.children.append(call)
+        self.latest.call_count += 1
+        running.call = call if self.latest.call_count <= MOST_CALLS else None
+
+    def _place(self, frame: FrameType) -> tuple[_Running | None, int | None] | None:
+        """The call that this one is part of, and the number of the replica that it starts. None to leave it out."""
+        thread = threading.get_ident()
+        parent = self._innermost(thread)
+        is_bystander, replica = _callers(frame, parent)
+        if parent is None and thread != self._cell_thread:
+            parent = self._innermost(self._cell_thread)
+            is_bystander |= replica is None or _callers(sys._current_frames().get(self._cell_thread), parent)[0]
+        return None if is_bystander or (parent and parent.call is None) else (parent, replica)
+
+    def _innermost(self, thread: int) -> _Running | None:
+        stack = self._stacks.get(thread)
+        return stack[-1] if stack else None
+
+    def _add_outermost(self, call: Call, module: nn.Module) -> None:
+        is_replica = call.replica is not None  # made anew for every batch, and with no parameters of its own
+        model = (type(module), call.replica) if is_replica else id(module)
+        has_weights = is_replica or any(member._parameters for member in module.modules())
+        with self._lock:
+            # A loss module may well be called twice in one step.
+            if not self.latest.number or (model in self.latest.models and (has_weights or not self.latest.has_weights)):
+                self._next_step()
+            step = self.latest
+            if step.rows is None or (has_weights and not step.has_weights):
+                step.rows = call.rows
+            step.models.add(model)
+            step.has_weights |= has_weights
+            if not (has_weights or is_replica):
+                call.rows = step.rows
+            if step.call_count < MOST_CALLS:
+                call.module = weakref.ref(module)
+                step.calls.append(call)
+
+    def _next_step(self) -> None:
+        if self.latest.number and len(self.by_rows) < 3:
+            self.by_rows.setdefault(self.latest.rows, self.latest)
+        self.latest = Step(self.latest.number + 1)
+        if self.latest.number == self._wanted_step:
+            self.wanted = self.latest
+
+
+def _callers(frame: FrameType | None, parent: _Running | None) -> tuple[bool, int | None]:
+    """Between a frame and its parent call: whether a bystander is there, and which replica starts there."""
+    replica = None
+    while frame is not None and not (parent and id(frame) == parent.frame_id):
+        home = str(frame.f_globals.get("__name__"))
+        if home.startswith(_BYSTANDERS):
+            return True, None
+        if home == "torch.nn.parallel.parallel_apply" and frame.f_code.co_name == "_worker":
+            replica = frame.f_locals.get("i")
+        frame = frame.f_back
+    return False, replica
+
+
+def _name_within(parent: _Running, module: nn.Module) -> str:
+    """Empty for a module that its model does not hold, such as a loss made inside `forward`."""
+    path, above = parent.paths.get(id(module), ""), parent.paths.get(parent.module_id)
+    return path.removeprefix(f"{above}.") if above else path
