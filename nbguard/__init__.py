@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 from nbguard.api import diagnose
 from nbguard.engine import last_report
-from nbguard.report import Finding, Patch, Report
+from nbguard.magics.guarding import guard
+from nbguard.report import Finding, GuardError, Patch, Report
 from nbguard.virtual import virtual_gpus
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
 __version__ = "0.1.0"
-__all__ = ["Finding", "Patch", "Report", "diagnose", "last_report", "virtual_gpus"]
+__all__ = ["Finding", "GuardError", "Patch", "Report", "diagnose", "guard", "last_report", "virtual_gpus"]
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

@@ -7,12 +7,12 @@ import logging
 import pkgutil
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from nbguard import virtual
-from nbguard.report import Environment, Finding, Report
+from nbguard.report import Environment, Finding, GuardError, Report
 from nbguard.scene.notebook import Notebook, vars_of
 
 if TYPE_CHECKING:
@@ -61,14 +61,16 @@ def rules() -> tuple[Rule, ...]:
 
 def diagnose(error: BaseException, notebook: Notebook) -> Report:
     """What the rules make of a failure; no findings when none of them knows."""
+    if isinstance(error, GuardError):
+        return error.report
     if "torch" not in sys.modules:
         return Report()
     from nbguard.scene.scene import Scene
 
-    return examine(Scene.of_failure(error, notebook))
+    return report_of(examine(Scene.of_failure(error, notebook)))
 
 
-def examine(scene: "Scene") -> Report:
+def examine(scene: "Scene") -> tuple[Finding, ...]:
     from nbguard.scene.isolation import undisturbed
 
     findings: list[Finding] = []
@@ -84,8 +86,15 @@ def examine(scene: "Scene") -> Report:
             if finding is not None:
                 location = finding.location or scene.location
                 findings.append(replace(finding, rule=rule.name, lesson=rule.lesson, location=location))
-    findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
-    return Report(findings=tuple(findings), environment=environment()) if findings else Report()
+    return tuple(findings)
+
+
+def report_of(findings: Iterable[Finding]) -> Report:
+    """Errors before warnings, and one finding for each rule."""
+    by_rule: dict[str, Finding] = {}
+    for finding in sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)):
+        by_rule.setdefault(finding.rule, finding)
+    return Report(findings=tuple(by_rule.values()), environment=environment()) if by_rule else Report()
 
 
 def environment() -> Environment:

@@ -17,7 +17,9 @@ from nbguard.magics.headers import hide_headers, wrappers_of
 from nbguard.magics.history import notebook_of
 from nbguard.magics.meter import meter
 from nbguard.magics.registry import register_magics
+from nbguard.magics.session import session
 from nbguard.progress import shown_by
+from nbguard.report import GuardError
 from nbguard.scene.thread_errors import keep_thread_errors
 from nbguard.settings import settings
 
@@ -47,6 +49,8 @@ class Extension:
         undo.callback(configurables.remove, settings)
         undo.callback(format_reports(shell))
         undo.callback(keep_thread_errors())
+        session.reports_after_cells = True
+        undo.callback(session.reset)
 
     def remove(self) -> None:
         while self._running:
@@ -55,8 +59,10 @@ class Extension:
 
     def before_cell(self, info: ExecutionInfo) -> None:
         self._shown_before = _shown_error_id()
+        session.cell = info.raw_cell
         self._running.append(ExitStack())
-        for name, options in wrappers_of(info.raw_cell or "").items():
+        always = wrappers_of("%%guard") if session.watches_every_cell else {}
+        for name, options in (always | wrappers_of(info.raw_cell or "")).items():
             with _contained(f"starting %%{name}"):
                 self._running[-1].enter_context(modules_of(wrappers)[name].around(self.shell, options))
 
@@ -65,11 +71,20 @@ class Extension:
         error = self._failure(result) if result else None
         if self._running and (cell is None or cell.strip()):  # an empty cell has no `before_cell`
             with _contained("ending the cell's wrappers"):
-                _leave(self._running.pop(), error)
-        # A mistyped magic must not cost the user the report that they were asking about.
-        if isinstance(error, Exception) and not isinstance(error, UsageError):
-            with _contained("the diagnosis"), shown_by(meter):
-                self._diagnose(error, cell)
+                try:
+                    _leave(self._running.pop(), error)
+                except GuardError as late:
+                    error = self._fail(result, late)
+        with _contained("the diagnosis"), shown_by(meter):
+            self._report(error, cell)
+
+    def _fail(self, result: ExecutionResult | None, error: GuardError) -> GuardError:
+        """Make a cell that has just finished count as failed, so that Run All stops."""
+        if result is not None:
+            result.error_in_exec = error
+        self.shell.showtraceback((type(error), error, None), exception_only=True)
+        self._shown_before = _shown_error_id()
+        return error
 
     def _failure(self, result: ExecutionResult) -> BaseException | None:
         error = result.error_before_exec or result.error_in_exec
@@ -78,9 +93,13 @@ class Extension:
         self._shown_before = _shown_error_id()
         return error
 
-    def _diagnose(self, error: Exception, cell: str | None) -> None:
-        engine.remember(None)
-        report = engine.diagnose(error, notebook_of(self.shell, cell))
+    def _report(self, error: BaseException | None, cell: str | None) -> None:
+        findings, session.warnings = session.warnings, []
+        # A mistyped magic must not cost the user the report that they were asking about.
+        if isinstance(error, Exception) and not isinstance(error, UsageError):
+            engine.remember(None)
+            findings[:0] = engine.diagnose(error, notebook_of(self.shell, cell)).findings
+        report = engine.report_of(findings)
         if report.findings:
             engine.remember(report)
             show_report(self.shell, report)

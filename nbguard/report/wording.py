@@ -36,6 +36,14 @@ def summed(parts: Iterable[int]) -> str:
     )
 
 
+def duration(seconds: float) -> str:
+    """A rough length of time."""
+    for unit, size in (("hour", 3600), ("minute", 60), ("second", 1)):
+        if seconds >= 1.5 * size:
+            return f"about {counted(round(seconds / size), unit)}"
+    return "a moment"
+
+
 def agreeing(count: int, singular: str, plural: str) -> str:
     """The form of a verb or pronoun that goes with a count."""
     return singular if count == 1 else plural

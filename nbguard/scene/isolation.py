@@ -5,8 +5,9 @@ import io
 import random
 import sys
 import warnings
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from nbguard.scene.notebook import is_users, plain_function, vars_of
 
 _CONTAINERS = (list, dict, set)
 _LARGEST_COPY = 100_000
+_LARGEST_MODEL_COPY = 50_000_000
 
 
 @contextlib.contextmanager
@@ -55,6 +57,9 @@ def unnoticed(*objects: object) -> Iterator[None]:
         for thing in objects:
             if is_users(type(thing)) and not isinstance(thing, nn.Module):
                 _keep(undo, vars_of(thing), list(vars_of(thing)))
+            elif is_users(type(thing)):
+                for value in vars_of(thing).values():
+                    _keep_contents(undo, value)
         classes = {cls for thing in objects for cls in type(thing).__mro__ if is_users(cls)}
         for cls in classes:
             for name, value in vars(cls).items():
@@ -65,6 +70,10 @@ def unnoticed(*objects: object) -> Iterator[None]:
         for function in filter(None, map(plain_function, members)):
             if isinstance(function, FunctionType) and is_users(function):
                 _keep(undo, function.__globals__, _names_in(function.__code__))
+                for cell in function.__closure__ or ():
+                    with contextlib.suppress(ValueError):  # the cell is still empty
+                        undo.callback(setattr, cell, "cell_contents", cell.cell_contents)
+                        _keep_contents(undo, cell.cell_contents)
         yield
 
 
@@ -80,22 +89,36 @@ def _keep(undo: contextlib.ExitStack, variables: dict[str, Any], names: list[str
         _keep_contents(undo, value)
 
 
-def _keep_contents(undo: contextlib.ExitStack, value: Any) -> None:
+def _keep_contents(undo: contextlib.ExitStack, value: Any, depth: int = 0) -> None:
     if isinstance(value, torch.Generator):
         undo.callback(value.set_state, value.get_state())
     elif type(value) is random.Random:
         undo.callback(value.setstate, value.getstate())
     elif type(value).__module__.startswith("numpy.random") and hasattr(value, "bit_generator"):
         undo.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
-    elif type(value) in _CONTAINERS and len(value) <= _LARGEST_COPY:
+    elif type(value) in (*_CONTAINERS, Counter, defaultdict) and len(value) <= _LARGEST_COPY:
         undo.callback(_refill, value, value.copy())
+        for item in value.values() if isinstance(value, dict) and depth < 2 and len(value) <= 100 else ():
+            _keep_contents(undo, item, depth + 1)
+    elif depth < 2 and not isinstance(value, nn.Module | type | FunctionType) and _is_record(value):
+        _keep_contents(undo, vars_of(value), depth + 1)
+
+
+def _is_record(value: object) -> bool:
+    return type(value) is SimpleNamespace or is_users(type(value))
 
 
 def _refill(container: Any, contents: Any) -> None:
     if isinstance(container, list):
         container[:] = contents
+    elif isinstance(container, dict):
+        # Without clearing it, as the run may be in the middle of iterating over it.
+        for key in container.keys() - contents.keys():
+            del container[key]
+        for key, value in contents.items():
+            container[key] = value
     else:
-        container.clear()
+        container.intersection_update(contents)
         container.update(contents)
 
 
@@ -104,16 +127,49 @@ def stand_in(model: nn.Module, _made: dict[int, nn.Module] | None = None) -> nn.
     made = {} if _made is None else _made
     if id(model) not in made:
         double = made[id(model)] = object.__new__(type(model))
-        for name, value in vars(model).items():
-            if name.endswith("_hooks") and isinstance(value, dict):
-                # A library's hooks are part of how its layers compute. The user's only watch.
-                value = type(value)((key, hook) for key, hook in value.items() if not _is_users_hook(hook))
-            elif isinstance(value, _CONTAINERS) and hasattr(value, "copy"):
-                value = value.copy()
-            vars(double)[name] = value
-        double._buffers = {name: b if b is None else b.detach().clone() for name, b in model._buffers.items()}
+        vars(double).update(_disposable_attributes(model, {}))
         double._modules = {name: m if m is None else stand_in(m, made) for name, m in model._modules.items()}
     return made[id(model)]
+
+
+def _disposable_attributes(module: nn.Module, copies: dict[int, Any]) -> dict[str, Any]:
+    """A module's attributes, with copies of all that a forward pass could change but its parameters and children."""
+    found = {}
+    for name, value in vars(module).items():
+        if name.endswith("_hooks") and isinstance(value, dict):
+            # A library's hooks are part of how its layers compute. The user's only watch.
+            value = type(value)((key, hook) for key, hook in value.items() if not _is_users_hook(hook))
+        elif isinstance(value, (*_CONTAINERS, deque)) and hasattr(value, "copy"):
+            value = value.copy()
+        elif type(value) is torch.Tensor and value.numel() <= _LARGEST_COPY and value.grad_fn is None:
+            value = value.clone()
+        found[name] = value
+    for name, buffer in module._buffers.items():
+        if buffer is not None:
+            found["_buffers"][name] = copies.get(id(buffer)) if id(buffer) in copies else buffer.detach().clone()
+            copies[id(buffer)] = found["_buffers"][name]
+    return found
+
+
+@contextlib.contextmanager
+def borrowed(model: nn.Module) -> Iterator[None]:
+    """Let the model itself be called, for when rules must recognise it, and undo all that the call does to it."""
+    modules = list(model.modules())
+    copies: dict[int, Any] = {}
+    # A forward pass may update weights, as a momentum encoder's does. Large trainable ones cost too much to copy.
+    is_small = sum(parameter.numel() for parameter in model.parameters()) <= _LARGEST_MODEL_COPY
+    frozen = [parameter for parameter in model.parameters() if not parameter.requires_grad]
+    few_frozen = sum(parameter.numel() for parameter in frozen) <= 4 * _LARGEST_MODEL_COPY
+    for parameter in model.parameters() if is_small else frozen if few_frozen else ():
+        if type(parameter) is nn.Parameter:
+            copies[id(parameter)] = nn.Parameter(parameter.detach().clone(), parameter.requires_grad)
+    with undisturbed(), unnoticed(*modules), contextlib.ExitStack() as undo:
+        for module in modules:
+            disposable = _disposable_attributes(module, copies)
+            disposable["_parameters"] = {name: copies.get(id(p), p) for name, p in module._parameters.items()}
+            undo.callback(object.__setattr__, module, "__dict__", vars(module))
+            object.__setattr__(module, "__dict__", disposable)
+        yield
 
 
 def _is_users_hook(hook: Any) -> bool:

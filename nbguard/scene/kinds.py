@@ -38,7 +38,8 @@ def is_module(thing: object) -> bool:
 
 
 def is_loader(thing: object) -> bool:
-    return issubclass(type(thing), DataLoader)
+    # Accelerate's loaders only pretend, through `__class__`, to be DataLoaders.
+    return issubclass(type(thing), DataLoader) or is_a(thing, "accelerate.DataLoaderAdapter")
 
 
 def is_optimizer(thing: object) -> bool:

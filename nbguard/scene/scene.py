@@ -1,11 +1,16 @@
 """What a rule gets to look at."""
 
 import ast
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path as FilePath
 from typing import Any, TypeVar
 
+from torch.utils.data import DataLoader
+
+from nbguard.batching import Epoch
 from nbguard.report import Location
 from nbguard.scene.feeding import Feed, find_feed, iterated, loader_being_read
 from nbguard.scene.frames import Frame, callers, unwind
@@ -13,7 +18,9 @@ from nbguard.scene.isolation import device_is_usable
 from nbguard.scene.kinds import is_a, is_arrow, is_loader, is_module, is_tensor, unwrapped
 from nbguard.scene.lookups import Lookup
 from nbguard.scene.losses import LossCall
+from nbguard.scene.moments import Moment
 from nbguard.scene.notebook import Notebook, is_users
+from nbguard.scene.observed import Foreseen, Observed
 from nbguard.scene.reach import Path, walk
 from nbguard.scene.replicas import ReplicaCall
 from nbguard.scene.rows import row_count
@@ -28,6 +35,19 @@ LONGEST_MESSAGE = 20_000
 _LOST_DEVICE = ("device-side assert triggered", "CUBLAS_STATUS_", "CUDNN_STATUS_", "cuDNN error")
 
 
+_OWN_FOLDER = str(FilePath(__file__).parents[1]) + os.sep
+
+
+class NothingRaised(Exception):
+    """Stands in for the error of a scene that has none."""
+
+
+class _AboutToEvaluate(TrainerRun):
+    @property
+    def is_evaluating(self) -> bool:
+        return True
+
+
 @dataclass(eq=False)
 class Scene:
     """A failure and everything that was live around it. Each part is worked out when a rule first asks."""
@@ -35,6 +55,8 @@ class Scene:
     notebook: Notebook
     frames: list[Frame]
     error: BaseException  # as it was first raised, before a replica or a worker passed it on
+    observed: Observed | None = None  # set when the guard asks about a step in which nothing was raised
+    foreseen: Foreseen | None = None
     _shared: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -43,6 +65,32 @@ class Scene:
         if error.__traceback__ is not None:  # a caught error's traceback stops at the `except`
             frames = callers(error.__traceback__.tb_frame.f_back, notebook) + frames
         return cls(notebook, frames_from_cell(frames, notebook), original)
+
+    @classmethod
+    def at(cls, moment: Moment, notebook: Notebook, error: Exception | None = None) -> "Scene":
+        """A run that is still going, with the error that it was spared, if any."""
+        frames = [frame for frame in moment.frames(notebook) if not frame.filename.startswith(_OWN_FOLDER)]
+        return cls(notebook, frames_from_cell(frames, notebook), error or NothingRaised())
+
+    def with_observed(self, step: Observed) -> "Scene":
+        self.observed = step
+        return self
+
+    def with_evidence(self, **parts: object) -> "Scene":
+        """Supply parts, such as `lookup`, that would have been read from frames which have since returned."""
+        vars(self).update(parts)
+        return self
+
+    def look_ahead_to(self, feed: Feed | None, epoch: Epoch) -> None:
+        """Have the scene stand for an evaluation pass that has not begun."""
+        training = self.feed
+        if feed is None and self.trainer_run:
+            run = self.trainer_run
+            dataset = next(data for data in run.evaluation_sets if run.evaluation_epoch(data) == epoch)
+            arguments = run.trainer.args
+            feed = Feed(DataLoader(dataset, arguments.eval_batch_size, drop_last=arguments.dataloader_drop_last))
+            self.with_evidence(trainer_run=_AboutToEvaluate(run.trainer, run.frames, run.caller))
+        self.with_evidence(feed=feed, feeds=[found for found in (feed, training) if found])
 
     def shared(self, work_out: Callable[["Scene"], T]) -> T:
         """`work_out(scene)`, done once however many rules ask for it."""
@@ -155,6 +203,7 @@ class Scene:
     def models(self) -> list[Any]:
         """The outermost modules in play, without their wrappers; the one that was running comes first."""
         running = [frame.owner for frame in self.frames if is_module(frame.owner) and not frame.in_replica]
+        running += [call.model for call in self.observed.calls] if self.observed else []
         found: list[Any] = []
         inside: set[int] = set()
         for module in (*running, *(path.value for path in self.in_play.values() if is_module(path.value))):

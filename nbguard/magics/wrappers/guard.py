@@ -1,4 +1,4 @@
-"""Run the cell as a normal cell, and diagnose it if it fails."""
+"""Watch this cell: a live panel, early warning, and a stop before damage is done."""
 
 import argparse
 import contextlib
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from IPython.core.interactiveshell import InteractiveShell
 
 from nbguard.magics.arguments import OneLineParser
+from nbguard.magics.guarding import guard
 
 PARSER = OneLineParser("%%guard", "[--keep-going] [--no-panel]")
 PARSER.add_argument("--keep-going", action="store_true")
@@ -15,4 +16,5 @@ PARSER.add_argument("--no-panel", action="store_true")
 
 @contextlib.contextmanager
 def around(shell: InteractiveShell, options: argparse.Namespace) -> Iterator[None]:
-    yield
+    with guard(keep_going=options.keep_going, panel=not options.no_panel):
+        yield

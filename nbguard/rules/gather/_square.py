@@ -79,6 +79,8 @@ class SquareOutputs:
     def is_evaluation(self) -> bool:
         if self.scene.trainer_run:
             return self.scene.trainer_run.is_evaluating
+        if self.scene.foreseen:
+            return self.scene.foreseen.is_evaluation
         return not any(tensor.requires_grad for tensor in tensors(list(self.call.outputs or ())).values())
 
     @cached_property

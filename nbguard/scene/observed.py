@@ -1,0 +1,66 @@
+"""What watching a run shows that no traceback does."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nbguard.scene.moments import Moment
+from nbguard.scene.nested import tensors
+
+
+@dataclass(eq=False)
+class ModelCall:
+    """A call of a model that no other model made."""
+
+    model: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    with_gradients: bool
+    autocast: torch.dtype | None = None  # the type that CUDA's autocast was set to, if it was on
+    # The rest is known only for a call that was watched in depth.
+    moment: Moment | None = None
+    output_shapes: tuple[tuple[int, ...], ...] = ()
+    returned_loss: Tensor | None = None
+    replica_autocast: set[torch.dtype | None] = field(default_factory=set)  # as the replicas' layers found it
+
+    @property
+    def rows(self) -> int | None:
+        return next((len(tensor) for tensor in tensors([self.args, self.kwargs]).values() if tensor.dim()), None)
+
+
+@dataclass(eq=False)
+class Operation:
+    """A call of a loss function, a softmax or a subtraction in the first step."""
+
+    name: str
+    shapes: tuple[tuple[int, ...], ...]  # of its tensor operands
+    needs_gradient: tuple[bool, ...]
+    moment: Moment
+    node: Any  # what made its result, in the autograd graph
+    input_node: Any  # what made its first operand
+    module: nn.Module | None = None  # the layer that called it, if one did so directly
+
+
+@dataclass(eq=False)
+class Observed:
+    """One step of a run, as far as it has got."""
+
+    step: int  # counted from 1
+    optimizer: Any = None  # the one that is about to step
+    calls: list[ModelCall] = field(default_factory=list)
+    loss: float | None = None  # the sum of what was passed to `backward`, before any GradScaler
+    backward: Moment | None = None
+    is_in_depth: bool = False
+    operations: list[Operation] = field(default_factory=list)
+    loss_nodes: list[Any] = field(default_factory=list)
+    non_finite_gradients: list[Tensor] = field(default_factory=list)  # the parameters that have them
+    keeps_old_gradients: bool = False
+
+
+@dataclass(frozen=True)
+class Foreseen:
+    """Says that a failure has not happened yet, but was met by rehearsing a batch that lies ahead."""
+
+    is_evaluation: bool

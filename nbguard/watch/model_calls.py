@@ -1,0 +1,96 @@
+"""Notice each call of a model, and tell it from the calls of its layers."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nbguard.report.status import NamedShapes
+from nbguard.scene.moments import Moment
+from nbguard.scene.nested import spelt, tensors
+from nbguard.scene.observed import ModelCall
+from nbguard.watch.seams import Function, Seams
+
+Lane = tuple[str, int | None, NamedShapes, NamedShapes]  # a device, its rows, and the shapes that went in and came out
+MOST_SHAPES = 6
+
+
+class _Thread(threading.local):
+    is_in_model = False
+    is_replica = False
+
+
+def _cuda_autocast() -> torch.dtype | None:
+    return torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
+
+
+class ModelCalls:
+    def __init__(self, on_return: Callable[[ModelCall], None]) -> None:
+        self._on_return = on_return
+        self._thread = _Thread()
+        self._current: ModelCall | None = None
+        self._wrapper_moment: Moment | None = None
+        self.is_in_depth = True
+        self.wants_lanes = True
+        self.lanes: list[Lane] = []
+
+    def install(self, seams: Seams) -> None:
+        seams.wrap(nn.Module, "__call__", self._call)
+        seams.wrap(nn.DataParallel, "parallel_apply", self._apply_replicas)
+
+    def wrapper_moment(self) -> Moment | None:
+        """Where DataParallel was called from, if this thread runs one of its replicas."""
+        return self._wrapper_moment if self._thread.is_replica else None
+
+    def _call(self, call: Function, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        thread = self._thread
+        if thread.is_in_model:
+            if thread.is_replica and self.is_in_depth and self._current and not module._modules:
+                self._current.replica_autocast.add(_cuda_autocast())
+            return call(module, *args, **kwargs)
+        thread.is_in_model, thread.is_replica = True, "_is_replica" in vars(module)
+        try:
+            if thread.is_replica or not (module._modules or module._parameters):  # a loss is no model
+                return call(module, *args, **kwargs)
+            current = self._current = ModelCall(module, args, kwargs, torch.is_grad_enabled(), _cuda_autocast())
+            output = call(module, *args, **kwargs)
+        finally:
+            if not thread.is_replica:
+                self._current = None
+            thread.is_in_model = thread.is_replica = False
+        if self.is_in_depth:
+            current.moment = Moment.now()
+            current.output_shapes = tuple(shape for _, shape in _shapes(output, "output"))
+            loss = output.get("loss") if isinstance(output, Mapping) else None
+            current.returned_loss = loss.detach().clone() if isinstance(loss, Tensor) else None
+        if self.wants_lanes:
+            self.lanes, self.wants_lanes = [_lane(args, kwargs, output)], False
+        self._on_return(current)
+        return output
+
+    def _apply_replicas(self, apply: Function, wrapper: Any, replicas: Any, inputs: Any, kwargs: Any) -> Any:
+        self._wrapper_moment = Moment.now()
+        outputs = apply(wrapper, replicas, inputs, kwargs)
+        if self.wants_lanes:
+            self.lanes, self.wants_lanes = list(map(_lane, inputs, kwargs, outputs)), False
+        return outputs
+
+
+def _shapes(value: Any, whole: str) -> NamedShapes:
+    return tuple(
+        (spelt(keys, whole), tuple(tensor.shape)) for keys, tensor in tensors(value).items() if not tensor.is_nested
+    )
+
+
+def _lane(args: Any, kwargs: dict[str, Any], output: Any) -> Lane:
+    inputs = _shapes(args[0] if len(args) == 1 else args, "input") + _shapes(kwargs, "")
+    first = next(iter(tensors([output, args, kwargs]).values()), None)
+    rows = next((shape[0] for _, shape in inputs if shape), None)
+    return (
+        "cpu" if first is None else str(first.device),
+        rows,
+        inputs[:MOST_SHAPES],
+        _shapes(output, "output")[:MOST_SHAPES],
+    )

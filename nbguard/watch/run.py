@@ -1,0 +1,328 @@
+"""Follow a run from step to step, and ask the rules whenever there is something to ask about."""
+
+import contextlib
+import logging
+import math
+import os
+import sys
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler, dataloader
+
+from nbguard.report import Finding
+from nbguard.report.status import RunState, RunStatus
+from nbguard.scene.lookups import Lookup
+from nbguard.scene.moments import Moment, running_frames
+from nbguard.scene.notebook import Notebook
+from nbguard.scene.observed import ModelCall, Observed
+from nbguard.scene.scene import Scene
+from nbguard.scene.schedule import planned_work
+from nbguard.watch.forecast import Examine, forecast
+from nbguard.watch.gradients import CarriedGradients, gradient_totals, parameters_of, with_non_finite_gradients
+from nbguard.watch.model_calls import ModelCalls
+from nbguard.watch.operations import record_operations
+from nbguard.watch.seams import Function, Seams
+from nbguard.watch.tally import Tally
+from nbguard.watch.values import Suspect, ValueGuard, read_together
+
+logger = logging.getLogger("nbguard")
+
+REDRAW_SECONDS = 0.35
+MOST_CALLS = 16  # kept of one step
+MOST_FORECASTS = 6
+
+
+@dataclass
+class Host:
+    """What a watched run needs from the world around it."""
+
+    notebook: Callable[[], Notebook]
+    examine: Examine
+    stop: Callable[[tuple[Finding, ...], str], NoReturn]  # given the findings, and what to say if there are none
+    show: Callable[[RunStatus], None]
+    namespace: dict[str, Any] | None
+    keep_going: bool
+
+
+class WatchedRun:
+    """Traces the first step in depth, and from then on keeps only a few cheap seams."""
+
+    def __init__(self, host: Host) -> None:
+        self.host, self.tally = host, Tally()
+        self.warnings: dict[str, Finding] = {}
+        self._pid, self._is_examining = os.getpid(), False
+        self._seams = Seams(self._is_paused, host.namespace)
+        self._deep_seams = Seams(self._is_paused, host.namespace)
+        self._calls = ModelCalls(self._model_returned)
+        self._values = ValueGuard(self._bad_value, self._calls.wrapper_moment)
+        self._carried = CarriedGradients()
+        self._step = Observed(1, is_in_depth=True)
+        self._losses: list[Tensor] = []
+        self._unscaled: Tensor | None = None
+        self._backward_depth = 0
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._passes_seen: set[int] = set()
+        self._wants_forecast = self._has_new_batch = False
+        self._to_forecast: ModelCall | None = None
+        self._reported: set[str] = set()
+        self._redraw_at = 0.0
+
+    def start(self) -> None:
+        seams = self._seams
+        self._calls.install(seams)
+        self._values.install(seams)
+        seams.wrap(dataloader._BaseDataLoaderIter, "__next__", self._next_batch)
+        seams.wrap(torch.autograd, "backward", self._backward)
+        seams.wrap(torch.amp.GradScaler, "scale", self._scale)
+        seams.wrap(torch.amp.GradScaler, "update", self._scaler_updated)
+        seams.callback(register_optimizer_step_pre_hook(self._before_step).remove)
+        seams.callback(register_optimizer_step_post_hook(self._after_step).remove)
+        seams.enter_context(self._deep_seams)
+        record_operations(self._deep_seams, lambda: self._step.operations, self._calls.wrapper_moment)
+
+    def finish(self, *, has_failed: bool) -> None:
+        """Remove every hook. A bad value in the last batch still stops the cell: no result may rest on one unseen."""
+        self._seams.close()
+        if not has_failed:
+            self._values.read()
+
+    def status(self, state: RunState) -> RunStatus:
+        return self.tally.status(self._calls.lanes, tuple(found.title for found in self.warnings.values()), state)
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._calls.lanes and (self.tally.batches or self.tally.steps or self._losses))
+
+    def _is_paused(self) -> bool:
+        return self._is_examining
+
+    # Batches and model calls
+
+    def _next_batch(self, fetch: Function, iterator: Any) -> Any:
+        if os.getpid() != self._pid:
+            return fetch(iterator)
+        if not self.tally.batches and not self.tally.steps:
+            self.tally.start()
+        if self._to_forecast:
+            self._look_ahead()
+        if self._step.backward is None:
+            self._values.read()
+            self._step.calls.clear()
+            self._step.operations.clear()
+        self._values.new_batch()
+        if not iterator._num_yielded:
+            self._note_pass(_identity(iterator))
+        batch = fetch(iterator)
+        self._has_new_batch = True
+        if not self.tally.steps:
+            self.tally.batches += 1
+            self._redraw()
+        return batch
+
+    def _note_pass(self, identity: int) -> None:
+        if identity not in self._passes_seen and len(self._passes_seen) < MOST_FORECASTS:
+            self._passes_seen.add(identity)
+            self._wants_forecast = self._calls.is_in_depth = True
+
+    def _model_returned(self, call: ModelCall) -> None:
+        self._values.read_if_urgent()
+        if len(self._step.calls) < MOST_CALLS:
+            self._step.calls.append(call)
+        if self._wants_forecast and call.moment and call.rows:
+            self._wants_forecast, self._to_forecast = False, call
+            self._calls.is_in_depth = self._step.is_in_depth
+
+    # Backward passes and optimizer steps
+
+    def _scale(self, scale: Function, scaler: Any, outputs: Any) -> Any:
+        self._unscaled = outputs.detach() if isinstance(outputs, Tensor) else None
+        return scale(scaler, outputs)
+
+    def _backward(self, backward: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._backward_depth:  # gradient checkpointing runs backward passes of its own
+            return backward(tensors, *args, **kwargs)
+        step, loss, self._unscaled = self._step, tensors if self._unscaled is None else self._unscaled, None
+        if isinstance(loss, Tensor) and loss.numel() == 1:
+            self._losses = [*self._losses[-MOST_CALLS:], loss.detach()] if step.backward else [loss.detach()]
+            if step.is_in_depth and isinstance(tensors, Tensor):
+                step.loss_nodes.append(tensors.grad_fn)
+        step.backward = Moment.now()
+        if self._has_new_batch and self.tally.steps:  # evaluation batches are no part of the training's progress
+            self.tally.batches += 1
+        self._has_new_batch = False
+        self._carried.before_backward()
+        self._backward_depth += 1
+        try:
+            backward(tensors, *args, **kwargs)
+        finally:
+            self._backward_depth -= 1
+        self._carried.after_backward()
+        if step.is_in_depth and len(step.loss_nodes) > 4 * MOST_CALLS:  # the weights are updated by hand
+            self._end_depth()
+
+    def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_examining or torch.compiler.is_compiling():
+            return None
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            self._check_step(optimizer)
+            return None
+
+        # Lightning and LBFGS run the forward and backward passes inside the step.
+        def closure_then_check() -> Any:
+            result = closure()
+            self._check_step(optimizer)
+            return result
+
+        return (
+            (args, {**kwargs, "closure": closure_then_check})
+            if len(args) < 2
+            else ((args[0], closure_then_check), kwargs)
+        )
+
+    def _scaler_updated(self, update: Function, *args: Any, **kwargs: Any) -> None:
+        if self._step.backward is not None:  # the scaler skipped this step
+            self._check_step(None)
+            self._step = Observed(self._step.step, is_in_depth=self._step.is_in_depth)
+        update(*args, **kwargs)
+
+    def _check_step(self, optimizer: Any) -> None:
+        step, flags, losses = self._step, self._values.flags(), self._losses
+        step.optimizer, step.step, self._losses = optimizer, self.tally.step_of(optimizer), []
+        # A fused optimizer is told of an overflow by its GradScaler, and skips the step itself.
+        is_applied = optimizer is not None and getattr(optimizer, "found_inf", None) is None
+        numbers = read_together([*flags, *losses, *(gradient_totals(optimizer) if is_applied else ())])
+        if optimizer is not None:
+            self._optimizers.add(optimizer)
+        if flags:
+            self._values.settle(any(numbers[: len(flags)]))
+        if losses:
+            step.loss = sum(numbers[len(flags) : len(flags) + len(losses)])
+            self.tally.add_loss(step.step, step.loss)
+        if not math.isfinite(sum(numbers[len(flags) + len(losses) :])):
+            step.non_finite_gradients = with_non_finite_gradients(optimizer)
+        step.keeps_old_gradients = step.backward is not None and self._carried.are_carried(optimizer)
+        self._ask_about(step)
+
+    def _ask_about(self, step: Observed) -> None:
+        symptoms = {
+            "gradients": bool(step.non_finite_gradients),
+            "loss": step.loss is not None and not math.isfinite(step.loss),
+            "carried": step.keeps_old_gradients,
+            "first step": step.is_in_depth and step.optimizer is not None,
+        }
+        new = {name for name, is_shown in symptoms.items() if is_shown} - self._reported
+        must_stop = symptoms["gradients"] and not self.host.keep_going
+        if new or must_stop:
+            self._reported |= new
+            findings = self._examine(Moment.now(), lambda scene: scene.with_observed(step))
+            self._take(findings, "an optimizer was about to apply gradients that are not finite" if must_stop else None)
+        if self._to_forecast:
+            self._look_ahead()
+
+    def _after_step(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
+        if self._is_examining or torch.compiler.is_compiling():
+            return
+        if self._step.is_in_depth:
+            self._end_depth()
+        if self._step.optimizer is optimizer:  # a subclass's step may call its base's, which is the same step
+            self.tally.count_step(optimizer)
+            self._carried.after_step(optimizer)
+            self._values.stepped()
+            self._step = Observed(self.tally.steps + 1)
+            self._redraw()
+
+    def _end_depth(self) -> None:
+        self._deep_seams.close()
+        self._step.is_in_depth = False
+        self._step.operations, self._step.loss_nodes = [], []
+        self._calls.is_in_depth = self._wants_forecast
+
+    def _redraw(self) -> None:
+        if time.monotonic() >= self._redraw_at and self.has_begun and os.getpid() == self._pid:
+            with self._examining():
+                self.host.show(self.status("running"))
+            self._redraw_at, self._calls.wants_lanes = time.monotonic() + REDRAW_SECONDS, True
+
+    # Asking the rules
+
+    @contextlib.contextmanager
+    def _examining(self) -> Iterator[None]:
+        """Pause the seams. Nothing that goes wrong in nbguard may reach the user's loop."""
+        self._is_examining = True
+        try:
+            yield
+        except Exception:
+            logger.debug("watching failed", exc_info=True)
+        finally:
+            self._is_examining = False
+
+    def _examine(
+        self, moment: Moment, complete: Callable[[Scene], Scene], error: Exception | None = None
+    ) -> tuple[Finding, ...]:
+        findings: tuple[Finding, ...] = ()
+        with self._examining():
+            scene = complete(Scene.at(moment, self.host.notebook(), error))
+            if not self.tally.steps:
+                self.tally.total_steps, self.tally.total_batches = planned_work(scene)
+            findings = self.host.examine(scene)
+        _forget_locals()
+        return findings
+
+    def _look_ahead(self) -> None:
+        assert self._to_forecast is not None
+        call, self._to_forecast, finding = self._to_forecast, None, None
+        assert call.moment is not None
+        seconds = self.tally.seconds / max(self.tally.batches, 1)
+        with self._examining():
+            scene = Scene.at(call.moment, self.host.notebook())
+            if not self.tally.steps:
+                self.tally.total_steps, self.tally.total_batches = planned_work(scene)
+            finding = forecast(scene, call, self.host.examine, seconds)
+        _forget_locals()
+        self._take((finding,) if finding else ())
+
+    def _bad_value(self, suspect: Suspect) -> None:
+        evidence, error = suspect.evidence, suspect.error()
+        name = "lookup" if isinstance(evidence, Lookup) else "loss_call"
+        findings = self._examine(suspect.moment, lambda scene: scene.with_evidence(**{name: evidence}), error)
+        # Whatever the user asked, going on would train on values that were made up.
+        self._stop(findings, f"a value was out of range, and was kept from the GPU ({error})")
+
+    def _take(self, findings: tuple[Finding, ...], reason_to_stop: str | None = None) -> None:
+        if reason_to_stop or (not self.host.keep_going and any(found.severity == "error" for found in findings)):
+            self._stop(findings, reason_to_stop or "")
+        for finding in findings:
+            self.warnings.setdefault(finding.rule, finding)
+
+    def _stop(self, findings: tuple[Finding, ...], reason: str) -> NoReturn:
+        """Leave no gradient behind: the next run would add its own to them."""
+        parameters = [p for optimizer in self._optimizers for p in parameters_of(optimizer)]
+        for parameter in (*parameters, *(p for call in self._step.calls for p in call.model.parameters())):
+            parameter.grad = None
+        self._step, self._losses = Observed(self._step.step), []
+        self.host.stop(findings, reason)
+
+
+def _identity(iterator: Any) -> int:
+    """Tells one loader's passes from another's, also where each epoch makes its loader anew."""
+    batches = iterator._index_sampler
+    is_plain = type(batches) is BatchSampler and type(batches.sampler) in (RandomSampler, SequentialSampler)
+    return (
+        hash((type(iterator._dataset), batches.batch_size, len(batches.sampler))) if is_plain else id(iterator._dataset)
+    )
+
+
+def _forget_locals() -> None:
+    """Before Python 3.13, reading a running function's variables leaves a copy that keeps their tensors alive."""
+    if sys.version_info < (3, 13) and sys.gettrace() is None:
+        for frame in running_frames()[2:]:
+            if frame.f_code.co_flags & 1 and "locals" not in frame.f_code.co_names:  # a function's, not a module's
+                frame.f_locals.clear()

@@ -1,0 +1,73 @@
+"""Count a run's steps and losses in bounded memory, and say how it is doing."""
+
+import math
+import time
+
+import torch
+
+from nbguard.report.status import GpuStatus, RunState, RunStatus
+from nbguard.watch.model_calls import Lane
+
+MOST_POINTS = 256
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.steps = 0
+        self.batches = 0
+        self.total_steps: int | None = None
+        self.total_batches: int | None = None
+        self._started = self._first_done = time.monotonic()
+        self._round: set[int] = set()
+        self._points: list[tuple[int, float]] = []
+        self._recent: list[float] = []
+        self._losses_per_point = 1
+
+    def start(self) -> None:
+        """The first batch has come: what the cell did before it is no part of a step."""
+        self._started = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def step_of(self, optimizer: object) -> int:
+        """Which step this optimizer would take now. Optimizers that take turns, as in a GAN, share a step."""
+        return self.steps + (id(optimizer) in self._round or not self._round)
+
+    def count_step(self, optimizer: object) -> None:
+        if self.step_of(optimizer) > self.steps:
+            self.steps += 1
+            self._round.clear()
+            if self.steps == 1:
+                self._first_done = time.monotonic()
+        self._round.add(id(optimizer))
+
+    def add_loss(self, step: int, loss: float) -> None:
+        self._recent.append(loss)
+        if len(self._recent) < self._losses_per_point:
+            return
+        self._points.append((step, sum(self._recent) / len(self._recent)))
+        self._recent.clear()
+        if len(self._points) >= MOST_POINTS:
+            pairs = zip(self._points[::2], self._points[1::2], strict=True)
+            self._points = [(second[0], (first[1] + second[1]) / 2) for first, second in pairs]
+            self._losses_per_point *= 2
+
+    def status(self, lanes: list[Lane], warnings: tuple[str, ...], state: RunState) -> RunStatus:
+        step, total = self.steps or self.batches, self.total_steps
+        if total is None and self.total_batches and self.batches:
+            total = math.ceil(self.total_batches * step / self.batches)
+        total = total if total and total >= step else None
+        left = None
+        if total and step > 1 and state == "running":
+            # The first step also pays for warming up.
+            left = (time.monotonic() - self._first_done) / (step - 1) * (total - step)
+        gpus = tuple(GpuStatus(*lane, *_memory(lane[0])) for lane in lanes)
+        return RunStatus(step, total, self.seconds, left, tuple(self._points), gpus, warnings, state)
+
+
+def _memory(device: str) -> tuple[int | None, int | None]:
+    if not device.startswith("cuda"):
+        return None, None
+    return torch.cuda.memory_allocated(device), torch.cuda.get_device_properties(device).total_memory

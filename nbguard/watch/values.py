@@ -1,0 +1,144 @@
+"""Keep bad ids, class labels and probabilities from a GPU's kernels, where they would ruin the CUDA context.
+
+Reading a value from a GPU makes Python wait for it. So in the training loop a bad value is replaced by a harmless one
+on the device, and the flags that say whether that happened are read once, before any weight changes. On the CPU
+nothing is needed: the operation raises an ordinary error by itself.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from nbguard.scene.lookups import Lookup
+from nbguard.scene.losses import CLASS_LOSSES, LossCall
+from nbguard.scene.moments import Moment
+from nbguard.watch.seams import Function, Seams
+
+MOST_UNREAD = 256
+
+
+@dataclass(eq=False)
+class Suspect:
+    """Values that were made harmless on their way to a kernel, in case any was out of range."""
+
+    is_bad: Tensor
+    evidence: Lookup | LossCall
+    moment: Moment
+
+    def error(self) -> Exception:
+        """What the CPU would have raised."""
+        evidence = self.evidence
+        if isinstance(evidence, Lookup):
+            return IndexError("index out of range in self")
+        target = evidence.target
+        if evidence.function in CLASS_LOSSES:
+            bad = _outside(target, evidence.classes) & (target != evidence.ignore_index)
+            return IndexError(f"Target {int(target[bad][0])} is out of bounds.")
+        assert evidence.scores is not None
+        which = "input" if _is_no_probability(evidence.scores).any() else "target"
+        return RuntimeError(f"all elements of {which} should be between 0 and 1")
+
+
+def _outside(indices: Tensor, size: int) -> Tensor:
+    return (indices < 0) | (indices >= size)
+
+
+def _is_no_probability(values: Tensor) -> Tensor:
+    return ~((values >= 0) & (values <= 1))
+
+
+def _are_indices(values: Any) -> bool:
+    return isinstance(values, Tensor) and values.is_cuda and values.dtype in (torch.int64, torch.int32)
+
+
+class ValueGuard:
+    """`outer_moment` gives the call of the wrapper when asked from a replica's thread, and else None."""
+
+    def __init__(self, on_fault: Callable[[Suspect], None], outer_moment: Callable[[], Moment | None]) -> None:
+        self._on_fault, self._outer_moment = on_fault, outer_moment
+        self.unread: list[Suspect] = []
+        self._is_urgent = False
+        self._since_batch: set[int] = set()
+        self._training_routes: set[int] = set()
+
+    def install(self, seams: Seams) -> None:
+        seams.wrap(functional, "embedding", self._embedding)
+        seams.wrap(functional, "embedding_bag", self._embedding)
+        for name in CLASS_LOSSES:
+            seams.wrap(functional, name, self._class_loss)
+        seams.wrap(functional, "binary_cross_entropy", self._probability_loss)
+
+    def _embedding(self, lookup: Function, input: Any, weight: Any, *args: Any, **kwargs: Any) -> Any:
+        if _are_indices(input) and isinstance(weight, Tensor) and weight.dim() == 2 and not input.is_nested:
+            bad = _outside(input, len(weight))
+            self._note(Suspect(bad.any(), Lookup(input, weight), Moment.now()))
+            input = input.masked_fill(bad, 0)
+        return lookup(input, weight, *args, **kwargs)
+
+    def _class_loss(self, loss: Function, input: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+        if _are_indices(target) and isinstance(input, Tensor) and input.dim():
+            ignored = kwargs.get("ignore_index", args[2] if len(args) > 2 else -100)
+            call = LossCall(loss.__name__, tuple(input.shape), target, None, ignored)
+            bad = _outside(target, call.classes) & (target != ignored)
+            self._note(Suspect(bad.any(), call, Moment.now()))
+            target = target.masked_fill(bad, 0)
+        return loss(input, target, *args, **kwargs)
+
+    def _probability_loss(self, loss: Function, input: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+        if all(
+            isinstance(values, Tensor) and values.is_cuda and values.is_floating_point() for values in (input, target)
+        ):
+            bad_input, bad_target = _is_no_probability(input), _is_no_probability(target)
+            call = LossCall(loss.__name__, tuple(input.shape), target.detach(), input.detach())
+            self._note(Suspect(bad_input.any() | bad_target.any().to(input.device), call, Moment.now()))
+            input, target = input.masked_fill(bad_input, 0.5), target.masked_fill(bad_target, 0.5)
+        return loss(input, target, *args, **kwargs)
+
+    def _note(self, suspect: Suspect) -> None:
+        outer = self._outer_moment()
+        route = (outer or suspect.moment).route
+        self._since_batch.add(route)
+        self.unread.append(replace(suspect, moment=suspect.moment.inside(outer)) if outer else suspect)
+        # Only code that is known to end in an optimizer's step can wait for it. Evaluation's results are used at once.
+        self._is_urgent |= route not in self._training_routes or len(self.unread) > MOST_UNREAD
+        if outer is None:
+            self.read_if_urgent()
+
+    def read_if_urgent(self) -> None:
+        if self._is_urgent:
+            self.read()
+
+    def flags(self) -> list[Tensor]:
+        return [suspect.is_bad for suspect in self.unread]
+
+    def read(self) -> None:
+        if self.unread:
+            self.settle(any(read_together(self.flags())))
+
+    def settle(self, any_is_bad: bool) -> None:
+        """Act on the flags, which the caller has read."""
+        suspects, self.unread, self._is_urgent = self.unread, [], False
+        if any_is_bad:
+            self._on_fault(next(suspect for suspect in suspects if suspect.is_bad))
+
+    def new_batch(self) -> None:
+        self._since_batch.clear()
+
+    def stepped(self) -> None:
+        if len(self._training_routes) < 10_000:
+            self._training_routes |= self._since_batch
+        self._since_batch.clear()
+
+
+def read_together(values: list[Tensor]) -> list[float]:
+    """One-element tensors as numbers, with a single wait for all those that are on GPUs."""
+    on_gpus = [value for value in values if not value.is_cpu]
+    if not on_gpus:
+        return [value.item() for value in values]
+    device = on_gpus[0].device
+    read = iter(torch.stack([value.reshape(()).to(device, torch.float32) for value in on_gpus]).tolist())
+    return [value.item() if value.is_cpu else next(read) for value in values]
