@@ -14,6 +14,7 @@ from typing import Any
 from nbguard.patching import edits, rerun
 from nbguard.patching.edits import Edit
 from nbguard.patching.errors import CannotPatch
+from nbguard.patching.holders import handing_over
 from nbguard.patching.redefinition import Redefinition, class_path, definition_around, live_function
 from nbguard.patching.remainder import finished_statements
 from nbguard.patching.syntax import with_keywords
@@ -54,6 +55,14 @@ class NextCell:
         """Whether the patch runs this code again as part of the failed cell."""
         return site.source is self.source and not any(done.contains(site) for done in self.finished)
 
+    def can_edit(self, site: Site) -> bool:
+        """Whether an edit here can be written out. Ask this of lines that are only mended along with the failing one."""
+        try:
+            self._unit(site)
+        except CannotPatch:
+            return False
+        return True
+
     def replace(self, site: Site, text: str) -> None:
         self._edits_around(site).append(edits.replacing(site, text))
 
@@ -79,12 +88,15 @@ class NextCell:
         self._opening.append(code.strip("\n"))
 
     def _edits_around(self, site: Site) -> list[Edit]:
+        return self._edits[self._unit(site)]
+
+    def _unit(self, site: Site) -> Site:
         if self.runs(site):
-            return self._edits[self.source.root]
+            return self.source.root
         definition = definition_around(site)
         if self.scene.notebook.definition(live_function(definition)) != definition:
             raise CannotPatch("the function's name no longer leads to it")
-        return self._edits[definition]
+        return definition
 
     # Names
 
@@ -206,11 +218,7 @@ class NextCell:
     def _write(self, *, edited: bool) -> str:
         root, text, position = self.source.root, self.source.text, self._opening_position()
         changes = self._edits.get(root, []) if edited else []
-        functions = [
-            self._redefinition(unit).code(unit_edits if edited else ()).strip("\n")
-            for unit, unit_edits in self._edits.items()
-            if unit != root
-        ]
+        functions = [self._function(unit, edited=edited) for unit in self._edits if unit != root]
         blocks = functions
         if edited:
             helpers = [code for _, code in self._helpers.values()]
@@ -224,6 +232,13 @@ class NextCell:
             return (head + (body.lstrip("\n") if self.finished else body)).strip("\n") + "\n"
         gap = "\n" if position > self._header_end() and not self.finished and not (edited and self._imports) else ""
         return f"{head}{gap}{opening}\n\n{body.lstrip(chr(10))}".strip("\n") + "\n"
+
+    def _function(self, definition: Site, *, edited: bool) -> str:
+        redefinition = self._redefinition(definition)
+        if not edited:
+            return redefinition.code().strip("\n")
+        before, after = handing_over(self.scene, definition, redefinition.name, self.runs, self.new_name)
+        return "\n\n".join(filter(None, [before, redefinition.code(self._edits[definition]).strip("\n"), after]))
 
     def _redefinition(self, definition: Site) -> Redefinition:
         if definition in self._redefinitions:

@@ -1,0 +1,144 @@
+"""The loss is still one value for each row, and `backward()` needs a single number.
+
+With `reduction="none"`, a loss function returns a loss for every row or token, so that you can weight or mask them.
+A loss written by hand, such as `(prediction - target) ** 2`, does the same. The last step is then yours:
+
+    (criterion(logits, labels) * weights).mean().backward()
+
+This fails in the same way on one GPU or none. DataParallel gives the same message for another reason, when the model
+computes the loss itself; the loss then has exactly one value for each GPU.
+"""
+
+import ast
+
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import operand
+from nbguard.patching.trainers import continue_training
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code, counted
+from nbguard.rules.wrapper._gathered import failing_use
+from nbguard.rules.wrapper._scalars import NEEDING, NotANumber, is_reduced, needed_as_number, unreduced_sources
+from nbguard.scene.code_search import CodeSearch, forward_code, method_variables
+from nbguard.scene.kinds import is_module, is_tensor, unwrapped
+from nbguard.scene.notebook import vars_of
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site, called_name
+from nbguard.scene.values import evaluate
+
+_STEP_METHODS = ("compute_loss", "training_step")
+_ELEMENTWISE_LOSS = (
+    "abs",
+    "pow",
+    "square",
+    "log",
+    "log_prob",
+    "logsigmoid",
+    "softplus",
+    "relu",
+    "clamp",
+    "sum",
+    "mean",
+)
+
+
+def check(scene: Scene) -> Finding | None:
+    failure = scene.shared(NotANumber.find)
+    if failure is None or not failure.count or scene.replica_call or scene.shared(failing_use):
+        return None
+    search = scene.shared(CodeSearch)
+    losses = failure.operands or (_returned_to_library(scene) if failure.at_backward else [])
+    if not losses:
+        return None
+    sources = [source for loss in losses for source in search.dependencies(loss)]
+    setting = _unreduced_criterion(scene, search, sources)
+    if not failure.at_backward and not (setting and _reaches_directly(search, losses[0], setting)):
+        return None
+    is_loss = setting is not None or any(map(_is_written_by_hand, unreduced_sources(search, losses[0])))
+    if not is_loss and failure.count in {len(wrapper.device_ids) for wrapper in search.wrappers}:
+        return None  # it may be one for each GPU after all
+    name, shape = losses[0].text, list(failure.tensor.shape) if is_tensor(failure.tensor) else [failure.count]
+    origin = (
+        f'{code(setting.text)} has `reduction="none"`, so it returns a loss for each row, and nothing averages them.'
+        if setting
+        else f"No reduction such as `.mean()` turns {code(name)} into a scalar loss."
+    )
+    blameless = " DataParallel is not the reason: this fails on one GPU too." if search.wrappers and is_loss else ""
+    return Finding(
+        title=f"{code(name)} holds {counted(failure.count, 'value')} and is never reduced to one",
+        cause=f"{origin} Its shape is {shape}. {failure.need}.{blameless}",
+        facts={"variable": name, "shape": shape, "criterion": setting.text if setting else None},
+        patches=attempts(lambda: _average(scene, losses, failure.count or 0)) if is_loss else (),
+        advice=None
+        if is_loss
+        else f"Compute a loss from {code(name)}, reduce it to one number, and call `backward()` on that.",
+        location=losses[0].location,
+    )
+
+
+def _returned_to_library(scene: Scene) -> list[Site]:
+    """The loss that Trainer or Lightning got from the user's step method."""
+    owners = {id(frame.owner): frame.owner for frame in scene.frames if frame.owner is not None}.values()
+    methods = [method for owner in owners for method in scene.definitions(owner) if method.node.name in _STEP_METHODS]
+    returns = [site for method in methods[:1] for site in method.find(ast.Return, nested=False) if site.node.value]
+    return [found for site in returns for found in _losses_in(site.at(site.node.value))]
+
+
+def _losses_in(returned: Site) -> list[Site]:
+    match returned.node:
+        case ast.IfExp(body=first, orelse=second):
+            return _losses_in(returned.at(first)) + _losses_in(returned.at(second))
+        case ast.Tuple(elts=[loss, *_]):
+            return [returned.at(loss)]
+        case ast.Dict(keys=keys, values=values):
+            return [returned.at(v) for k, v in zip(keys, values, strict=True) if getattr(k, "value", None) == "loss"]
+    return [returned]
+
+
+def _unreduced_criterion(scene: Scene, search: CodeSearch, sources: list[Site]) -> Site | None:
+    """The loss function with `reduction="none"` that the value came from, outside the model or in its `forward`."""
+    calls = [(call, search.value(call.at(call.node.func))) for source in sources for call in source.find(ast.Call)]
+    for model in [unwrapped(called) for _, called in calls if is_module(called)]:
+        for method, modules in forward_code(scene, model).items():
+            variables = method_variables(method, modules[0])
+            calls += [(call, evaluate(call.node.func, variables)) for call in method.find(ast.Call)]
+    for call, called in calls:
+        argument = call.argument("reduction")
+        setting = vars_of(called).get("reduction") if is_module(called) else argument and search.value(argument)
+        if setting == "none":
+            return call.at(call.node.func)
+    return None
+
+
+def _reaches_directly(search: CodeSearch, loss: Site, criterion: Site) -> bool:
+    return not is_reduced(criterion) and any(source.contains(criterion) for source in unreduced_sources(search, loss))
+
+
+def _is_written_by_hand(source: Site) -> bool:
+    """Arithmetic on the outputs, as against the bare outputs of the model."""
+    is_squared = any(isinstance(site.node.op, ast.Pow | ast.Mult) for site in source.find(ast.BinOp))
+    return is_squared or any(called_name(call.node) in _ELEMENTWISE_LOSS for call in source.find(ast.Call))
+
+
+def _average(scene: Scene, losses: list[Site], count: int) -> Patch:
+    """Average it at each place that needs a number, and leave the per-row values for whatever else reads them."""
+    cell, search, first = NextCell(scene), scene.shared(CodeSearch), losses[0]
+    made_from = set(unreduced_sources(search, first))
+    needed = filter(None, map(needed_as_number, first.scope.find(NEEDING, nested=False)))
+    alike = [
+        site
+        for site in needed
+        if not any(map(is_reduced, site.find(ast.Name)))
+        and any(name.node.id == first.text for name in site.find(ast.Name))
+    ]
+    if any("mask" in name.node.id.lower() for source in made_from for name in source.find(ast.Name)):
+        note = " Masked-out values count as zeros; to leave them out, divide the sum by the mask's sum instead."
+    else:
+        note = ""
+    for site in dict.fromkeys([*losses, *alike]):
+        if isinstance(site.node, ast.Starred):
+            raise CannotPatch("the loss is not spelt out")
+        cell.replace(site, f"{operand(site)}.mean()")
+    ending, restart = continue_training(cell)
+    effect = f"The step follows the average of the {count:,} values, with any weights already applied.{note} {restart}"
+    return cell.patch(f"Use {code(operand(first) + '.mean()')}{ending}", safety="safe", effect=effect, checked=None)
