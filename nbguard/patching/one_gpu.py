@@ -7,14 +7,16 @@ from nbguard.patching.trainers import TrainerEditor, continue_training, starting
 from nbguard.report import Patch
 from nbguard.report.wording import counted
 from nbguard.scene.scene import Scene
+from nbguard.scene.wrapper_calls import WrapperCall
 
 
-def use_one_gpu(scene: Scene) -> Patch:
-    call, cell = scene.replica_call, NextCell(scene)
+def use_one_gpu(scene: Scene, known: WrapperCall | None = None) -> Patch:
+    """`known` is the wrapper's call, where the failure came before or after its replicas ran."""
+    call, cell = known or scene.replica_call, NextCell(scene)
     if call is None:
         raise CannotPatch("no DataParallel call is in progress")
     idle = f"Leaves {counted(call.gpus - 1, 'GPU')} idle"
-    if scene.trainer_chose_replicas:
+    if known.is_trainers if known else scene.trainer_chose_replicas:
         editor = TrainerEditor(cell)
         editor.use_one_gpu()
         ending, restart = continue_training(cell, editor)

@@ -80,3 +80,10 @@ def without_entries(container: str, names: Collection[str]) -> str:
         ending["whitespace_after_arg"] = entries[-1].whitespace_after_arg
     kept[-1] = kept[-1].with_changes(**ending)
     return _code(node.with_changes(**{part: kept}))
+
+
+def by_position(call: str) -> str:
+    """A call with the names taken off its keyword arguments."""
+    node = _parse(call)
+    args = [arg.with_changes(keyword=None, equal=cst.MaybeSentinel.DEFAULT) for arg in node.args]
+    return _code(node.with_changes(args=args))

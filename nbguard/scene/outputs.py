@@ -2,19 +2,27 @@
 
 import ast
 from functools import cached_property
+from typing import Any, Protocol
 
 from nbguard.scene.nested import Keys, spelt
-from nbguard.scene.replicas import ReplicaCall
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import FUNCTIONS, Site
 from nbguard.scene.tracing import Use, header_of, parameter_names
 
 
-class Outputs:
-    """The code on both sides of a wrapped model's `return`."""
+class Wrapped(Protocol):
+    @property
+    def wrapper(self) -> Any: ...
 
-    def __init__(self, scene: Scene, call: ReplicaCall) -> None:
-        self.scene, self.call = scene, call
+    @property
+    def model(self) -> Any: ...
+
+
+class Outputs:
+    """The code on both sides of a wrapped model's `return`. `caller` is needed for a call that has returned."""
+
+    def __init__(self, scene: Scene, call: Wrapped, caller: Use | None = None) -> None:
+        self.scene, self.call, self._caller = scene, call, caller
 
     @cached_property
     def forward(self) -> Site | None:
@@ -31,7 +39,7 @@ class Outputs:
     @cached_property
     def caller(self) -> Use | None:
         """The user's call of the wrapper."""
-        return self.scene.call_of(self.call.wrapper)
+        return self._caller or self.scene.call_of(self.call.wrapper)
 
     def name(self, keys: Keys) -> str:
         """An output's key; for a position, the variable that is returned there, or that it is unpacked into."""
@@ -41,6 +49,12 @@ class Outputs:
             if site and isinstance(site.node, ast.Name) and site.node.id != "_":
                 return spelt(keys[1:], site.node.id) if all(isinstance(key, int) for key in keys) else site.node.id
         return spelt(keys, "output")
+
+    def alias(self, keys: Keys) -> str | None:
+        """The caller's variable for an output, where that is not its name already."""
+        site = self.receiver(keys)
+        is_variable = site and isinstance(site.node, ast.Name) and site.text != "_"
+        return site.text if site and is_variable and not self.name(keys).startswith(site.text) else None
 
     @staticmethod
     def _part(whole: Site | None, keys: Keys) -> Site | None:

@@ -1,0 +1,215 @@
+"""Write a `gather` for a DataParallel wrapper that gives what the model returns on one GPU."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+from torch import Tensor
+
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.wrapper_methods import SCATTER_GATHER
+from nbguard.scene.kinds import is_a
+from nbguard.scene.nested import Keys
+from nbguard.scene.notebook import is_users, vars_of
+from nbguard.scene.reach import literal
+from nbguard.scene.seams import ABSENT, Seam, entries, seams
+from nbguard.scene.values import UNKNOWN
+
+_PAD = '''
+def pad_to_longest(parts, dim, value=0):
+    """Pad the replicas' pieces at the end of one dimension, so that they can be joined."""
+    longest, later = max(part.size(dim) for part in parts), (0, 0) * (parts[0].dim() - 1 - dim)
+    return [{pad}(part, (*later, 0, longest - part.size(dim)), value=value) for part in parts]
+'''
+_PRESENT = '''
+def join_tensors(parts, device):
+    """Join the pieces of the replicas that have one."""
+    tensors = [part for part in parts if isinstance(part, {tensor})]
+    return {gather}(tensors, device) if tensors else parts[0]
+'''
+_KEYS = "dict.fromkeys(key for part in {parts} for key in part)"
+
+
+class Joiner:
+    """`is_needed` says whether anything reads an output; one that cannot be joined and is not needed is left out."""
+
+    def __init__(self, cell: NextCell, found: Mapping[Keys, Seam], dim: int, is_needed: Callable[[Keys], bool]) -> None:
+        self.cell, self.dim, self.is_needed = cell, dim, is_needed
+        self.seams = {keys: seam for keys, seam in found.items() if not seam.joins_by_itself(0)}
+        self.is_due = any(not seam.joins_by_itself(dim) for seam in found.values())
+        self.notes: dict[Keys, str] = {}  # what becomes of an output that is not simply joined
+
+    @property
+    def gather(self) -> str:
+        return self.cell.imported(SCATTER_GATHER, "gather")
+
+    def define(self, pieces: Sequence[Any], purpose: str) -> str:
+        """Add the function to the cell, and return its name."""
+        if () in self.seams or not self.seams:
+            body = [f"return {self._joined((), pieces, '')}"]
+        else:
+            body = ["", "def join(key, parts):", *(f"    {line}" for line in self._cases(pieces)), "", *_ending(pieces)]
+        purpose = purpose.replace("\\", "").replace('"', "'")
+        name = "outputs" if body[0] == "" else "parts"
+        lines = [
+            f"def join_outputs({name}, device):",
+            *(f"    {line}".rstrip() for line in (f'"""{purpose}"""', *body)),
+        ]
+        return self.cell.define("join_outputs", "\n".join(lines))
+
+    def _cases(self, pieces: Sequence[Any]) -> list[str]:
+        lines, usual = [], f"{self.gather}(parts, device)"
+        for key in dict.fromkeys(keys[0] for keys in self.seams):
+            parts = [(entries(piece) or {}).get(key, ABSENT) for piece in pieces]
+            if any(part is ABSENT for part in parts):
+                if not isinstance(pieces[0], dict):
+                    raise CannotPatch("the replicas' tuples differ in length")
+                continue
+            lines += [f"if key == {literal(key)}:", f"    return {self._joined((key,), parts, '')}"]
+        if any(seam.kind == "missing" for seam in self.seams.values()):
+            usual = f"{self.gather}([part for part in parts if part is not None] or parts, device)"
+        return [*lines, f"return {usual}"]
+
+    def _joined(self, keys: Keys, parts: Sequence[Any], path: str) -> str:
+        """An expression for one output. `path` leads from an item of the variable `parts` to that output's piece."""
+        each = _each(path)
+        below = [seam for found, seam in self.seams.items() if found[: len(keys)] == keys]
+        if keys in self.seams:
+            return self._leaf(keys, self.seams[keys], path)
+        if not below:
+            return f"{self.gather}({each}, device)"
+        inner = seams(parts, UNKNOWN, ())
+        if len(inner) == len(below) and all(
+            seam.kind == "fits" and seam.joins_by_itself(below[0].dim) for seam in below
+        ):
+            return f"{self.gather}({each}, device, dim={below[0].dim})"
+        if type(parts[0]) is dict and all(seam.kind == "missing" for seam in below):
+            pieces = f"[part[key] for part in {each} if key in part]"
+            return f"{{key: {self._present()}({pieces}, device) for key in {_KEYS.format(parts=each)}}}"
+        return self._container(keys, parts, path)
+
+    def _container(self, keys: Keys, parts: Sequence[Any], path: str) -> str:
+        first, items = parts[0], {}
+        for key in entries(first) or {}:
+            step = f".{key}" if hasattr(first, "_fields") else f"[{literal(key)}]"
+            items[key] = self._joined((*keys, key), [(entries(p) or {}).get(key) for p in parts], path + step)
+        if isinstance(first, dict):
+            table = "{" + ", ".join(f"{literal(key)}: {item}" for key, item in items.items()) + "}"
+            return table if type(first) is dict else f"type(parts[0]{path})(**{table})"
+        listing = f"[{', '.join(items.values())}]"
+        return f"type(parts[0]{path}){'._make' if hasattr(first, '_fields') else ''}({listing})"
+
+    def _leaf(self, keys: Keys, seam: Seam, path: str) -> str:
+        each = _each(path)
+        if seam.kind == "fits":
+            for dim in seam.ragged:
+                pad, value = self.cell.imported("torch.nn.functional", "pad"), padding_value(seam)
+                helper = self.cell.define("pad_to_longest", _PAD.format(pad=pad))
+                each = f"{helper}({each}, {dim}{f', {value}' if value else ''})"
+                self.notes[keys] = f"is padded with {value} to the longest piece"
+            return f"{self.gather}({each}, device{f', dim={seam.dim}' if seam.dim else ''})"
+        if seam.kind == "missing":
+            return f"{self._present()}({each}, device)"
+        if seam.kind == "list":
+            moved = ".to(device)" if any(isinstance(item, Tensor) for part in seam.parts for item in part) else ""
+            return f"[row{moved} for part in parts for row in part{path}]"
+        try:
+            if seam.kind != "object":
+                raise CannotPatch("no joining gives the whole")
+            return self._object(keys, seam.parts, seam.whole, path)
+        except CannotPatch:
+            if seam.kind != "object" or self.is_needed(keys):
+                raise
+            self.notes[keys] = "is left out, since this cell does not read it"
+            return "None"
+
+    def _present(self) -> str:
+        tensor = self.cell.imported("torch", "Tensor")
+        return self.cell.define("join_tensors", _PRESENT.format(tensor=tensor, gather=self.gather))
+
+    def _object(self, keys: Keys, parts: Sequence[Any], whole: Any, path: str) -> str:
+        first = parts[0]
+        if isinstance(first, Real) and not isinstance(first, bool):
+            return self._number(keys, parts, whole, path)
+        if isinstance(first, str | bool | bytes) or is_a(first, "torch.device", "torch.dtype", "enum.Enum"):
+            if any(part != first for part in (*parts, whole) if part is not UNKNOWN):
+                raise CannotPatch("the replicas disagree")
+            return f"parts[0]{path}"
+        if is_a(first, "numpy.ndarray") and first.ndim:
+            return f"{self.cell.imported('numpy', 'concatenate')}({_each(path)})"
+        fields = []
+        for name in _fields(first):
+            inner, step = [getattr(part, name) for part in parts], f"{path}.{name}"
+            found = seams(inner, vars_of(whole).get(name, UNKNOWN), ())
+            joiner = Joiner(self.cell, found, self.dim, lambda _: True)
+            is_shared = [seam.kind for seam in found.values()] == ["same"]
+            fields.append(f"{name}={f'parts[0]{step}' if is_shared else joiner._joined((), inner, step)}")
+        return f"type(parts[0]{path})({', '.join(fields)})"
+
+    def _number(self, keys: Keys, parts: Sequence[Any], whole: Any, path: str) -> str:
+        """Counts add up and averages do not; the value on one GPU tells which this is."""
+        if not isinstance(whole, Real):
+            raise CannotPatch("it is unknown how the numbers combine")
+        each = _each(path)
+        ways = {
+            "averaged": (sum(parts) / len(parts), f"sum({each}) / len(parts)"),
+            "summed": (sum(parts), f"sum({each})"),
+            "the largest": (max(parts), f"max({each})"),
+            "the smallest": (min(parts), f"min({each})"),
+        }
+        exact = [way for way, (value, _) in ways.items() if abs(value - whole) <= 1e-4 * abs(whole)]
+        if not isinstance(whole, float):
+            way = next((way for way in exact if way != "averaged"), "summed")
+        else:
+            way = exact[0] if exact else min(("averaged", "summed"), key=lambda way: abs(ways[way][0] - whole))
+        self.notes[keys] = f"is {way} over the GPUs"
+        return ways[way][1]
+
+
+def _each(path: str) -> str:
+    return f"[part{path} for part in parts]" if path else "parts"
+
+
+def _ending(pieces: Sequence[Any]) -> list[str]:
+    first = pieces[0]
+    if isinstance(first, dict):
+        joined = "{key: join(key, [output[key] for output in outputs if key in output]) for key in keys}"
+        keys = "keys = dict.fromkeys(key for output in outputs for key in output)"
+        return [keys, f"return {joined if type(first) is dict else f'type(outputs[0])(**{joined})'}"]
+    if hasattr(first, "_fields"):
+        return ["return outputs[0]._make(map(join, outputs[0]._fields, zip(*outputs)))"]
+    return [f"return {type(first).__name__}(join(key, parts) for key, parts in enumerate(zip(*outputs)))"]
+
+
+def _fields(thing: object) -> list[str]:
+    """The attributes from which a distribution, a dataclass or a plain holder can be made again."""
+    if is_a(thing, "types.SimpleNamespace"):
+        return list(vars_of(thing))
+    if not (is_a(thing, "torch.Distribution") or is_users(type(thing))):
+        raise CannotPatch("only its library knows how to build it")
+    parameters = inspect.signature(type(thing)).parameters
+    if is_a(thing, "torch.Distribution"):
+        stored = [name for name in vars_of(thing) if name in parameters]
+        # These are alternatives, and the one that was given is stored first.
+        for others in (("probs", "logits"), ("scale_tril", "covariance_matrix", "precision_matrix")):
+            stored = [name for name in stored if name not in [n for n in stored if n in others][1:]]
+        return stored
+    if not parameters or set(parameters) != set(vars_of(thing)):
+        raise CannotPatch("its constructor does more than keep its arguments")
+    return list(parameters)
+
+
+def padding_value(seam: Seam) -> int:
+    """Zero for real numbers. For ids and labels, whatever one GPU has where a replica's piece ends early."""
+    if seam.parts[0].is_floating_point():
+        return 0
+    if seam.whole is not UNKNOWN:
+        shares, found = seam.whole.split([part.shape[seam.dim] for part in seam.parts], seam.dim), set()
+        for part, share in zip(seam.parts, shares, strict=True):
+            for dim in seam.ragged:
+                found |= set(share.movedim(dim, 0)[part.shape[dim] :].unique().tolist())
+        if len(found) == 1:
+            return int(found.pop())
+    raise CannotPatch("it is unknown which value stands for padding")

@@ -1,0 +1,235 @@
+"""The output that DataParallel cannot join, or joins wrongly: finding it, naming it, drawing it, and joining it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.joins import Joiner
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.one_gpu import use_one_gpu
+from nbguard.patching.wrapper_methods import define_scatter, set_on_wrapper
+from nbguard.report import Patch
+from nbguard.report.figures import Grid, Lane, Remark, Shape
+from nbguard.report.wording import code, summed
+from nbguard.rules.gather._square import SquareOutputs
+from nbguard.scene.layouts import Cut, Layout
+from nbguard.scene.nested import Keys, tensors
+from nbguard.scene.outputs import Outputs
+from nbguard.scene.rehearsal import Rehearsal
+from nbguard.scene.scene import Scene
+from nbguard.scene.seams import ABSENT, Seam, overlap_agrees
+from nbguard.scene.values import UNKNOWN
+from nbguard.scene.wrapper_calls import WrapperCall
+
+MOST_COLUMNS = 3
+
+
+@dataclass(eq=False)
+class Joining:
+    rehearsal: Rehearsal
+
+    @classmethod
+    def find(cls, scene: Scene) -> "Joining | None":
+        """A wrapper's call, unless it is the splitting or an uneven batch that is at fault."""
+        rehearsal = scene.shared(Rehearsal.find)
+        if rehearsal is None or rehearsal.call.stage == "scatter" or rehearsal.call.overrides("gather"):
+            return None
+        if scene.shared(Layout.find) or (rehearsal.call.stage == "gather" and scene.shared(SquareOutputs.find)):
+            return None
+        return cls(rehearsal)
+
+    @property
+    def call(self) -> WrapperCall:
+        return self.rehearsal.call
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return Outputs(self.call.scene, self.call, self.call.caller)
+
+    @cached_property
+    def culprit(self) -> tuple[Keys, Seam] | None:
+        """The output that the gather failed on, or that came out of it wrong and led to the failure."""
+        call = self.call
+        if call.stage == "replica" or (call.stage == "later" and self.rehearsal.whole is UNKNOWN):
+            return None
+        for keys, seam in self.rehearsal.seams.items():
+            if seam.joins_by_itself(call.wrapper.dim):
+                continue
+            if (
+                _stops_the_gather(seam, call.wrapper.dim)
+                if call.stage == "gather"
+                else self._led_to_failure(keys, seam)
+            ):
+                return keys, seam
+        return None
+
+    def _led_to_failure(self, keys: Keys, seam: Seam) -> bool:
+        if seam.kind == "rank" and all(not part.dim() for part in seam.parts):
+            return False  # one number from each replica joins to one for each row
+        is_shape = seam.kind in ("fits", "narrow", "rank")
+        return self.call.reaches_failure(keys) and (self.call.failed_on_shapes or not is_shape)
+
+    def culprit_of(self, *kinds: str) -> tuple[Keys, Seam] | None:
+        return self.culprit if self.culprit and self.culprit[1].kind in kinds else None
+
+    # Words and pictures
+
+    def named(self, keys: Keys) -> str:
+        name, alias = self.outputs.name(keys), self.outputs.alias(keys)
+        if name == "output":
+            return f"the output of {code(type(self.call.model).__name__ + '.forward')}"
+        return code(name) + (f" ({code(alias)} in your code)" if alias else "")
+
+    def split(self, rows: Sequence[int] | None = None) -> str:
+        """ "DataParallel splits the 16 rows 8 + 8 among 2 GPUs", without a full stop."""
+        rows, gpus = rows or self.rehearsal.rows, self.call.gpus
+        how = f"the {sum(rows):,} rows {summed(rows)}" if rows else "each batch"
+        if self.call.is_trainers:
+            return f"Trainer used DataParallel because it found {gpus} GPUs, and that splits {how}"
+        return f"DataParallel has {gpus} GPUs and splits {how}"
+
+    def facts(self, keys: Keys, seam: Seam) -> dict[str, Any]:
+        found: dict[str, Any] = {"output": self.outputs.name(keys), "split": list(self.rehearsal.rows)}
+        if all(isinstance(part, torch.Tensor) for part in seam.parts):
+            found["shapes"] = [list(part.shape) for part in seam.parts]
+        return {**found, "gpus": self.call.gpus}
+
+    def figure(self, keys: Keys, faulty: Sequence[int] = ()) -> Grid:
+        found, rows, dim = self.rehearsal.seams, self.rehearsal.rows, self.call.wrapper.dim
+        shown = {k: found[k] for k in [keys, *(k for k in found if k != keys)][:MOST_COLUMNS]}
+
+        def entry(of: Keys, value: Any, is_faulty: bool) -> Shape | Remark:
+            if isinstance(value, torch.Tensor):
+                dims = [dim for dim in faulty if dim < value.dim()] if of == keys and is_faulty else []
+                return Shape(tuple(value.shape), tuple(dims))
+            text = "missing" if value is ABSENT else "None" if value is None else type(value).__name__
+            return Remark(text, faulty=of == keys and is_faulty)
+
+        lanes = []
+        for replica, device in enumerate(self.call.wrapper.device_ids[: len(found[keys].parts)]):
+            is_faulty = self.call.stage == "gather" and _stands_out(found[keys], replica)
+            entries = tuple(entry(k, seam.parts[replica], is_faulty) for k, seam in shown.items())
+            lanes.append(Lane(f"cuda:{device}", rows[replica] if replica < len(rows) else None, entries))
+        if self.call.stage == "later" and found[keys].kind in ("fits", "narrow", "rank"):
+            joined = (Shape(joined_shape(seam, dim), tuple(faulty) if k == keys else ()) for k, seam in shown.items())
+            lanes.append(Lane("gathered", None, tuple(joined)))
+        if all(seam.whole is not UNKNOWN for seam in shown.values()):
+            lanes.append(Lane("one GPU", None, tuple(entry(k, seam.whole, False) for k, seam in shown.items())))
+        return Grid(tuple(map(self.outputs.name, shown)), tuple(lanes))
+
+    # Patches
+
+    def with_last_resort(self, patches: Sequence[Patch]) -> tuple[Patch, ...]:
+        """One GPU is offered only where the batch is known to run there."""
+        if self.rehearsal.whole is UNKNOWN:
+            return tuple(patches)
+        return (*patches, *attempts(lambda: use_one_gpu(self.call.scene, self.call)))
+
+    def adapt_wrapper(self, title: str, cuts: Mapping[str, Cut] | None = None, *, joins: bool = True) -> Patch:
+        """Give the wrapper a `scatter` that makes these cuts, and whatever `gather` the outputs then need."""
+        cell, rehearsal, settings = NextCell(self.call.scene), self.rehearsal, {}
+        purpose = title.replace("`", "") + "."
+        if cuts is not None:
+            settings["scatter"] = define_scatter(
+                cell, self.call, cuts, purpose if not joins else "Split as it is joined."
+            )
+        pieces = rehearsal.pieces if joins else self._pieces_with(cell, settings["scatter"])
+        found = rehearsal.compare(pieces)
+        joiner = Joiner(cell, found, self.call.wrapper.dim, lambda keys: self.outputs.is_read(keys[:1]))
+        if joiner.is_due:
+            settings["gather"] = joiner.define(pieces, purpose if joins else "Join the outputs as one GPU gives them.")
+        gathered = self.gather(cell, settings.get("gather"), pieces)
+        checked, is_exact = self.verdict(gathered, found)
+        ending, restart = set_on_wrapper(cell, self.call, settings)
+        notes = "".join(f" {code(self.outputs.name(keys))} {note}." for keys, note in list(joiner.notes.items())[:3])
+        return cell.patch(
+            title + ending,
+            safety="safe" if is_exact or not any(seam.ragged for seam in found.values()) else "changes-training",
+            effect=f"Every row and all {self.call.gpus} GPUs are used, and the model stays as it is.{notes} {restart}",
+            checked=checked,
+        )
+
+    def _pieces_with(self, cell: NextCell, scatter: str) -> Any:
+        layout = self.call.scene.shared(Layout.find)
+        if self.rehearsal.is_blank and layout:
+            return layout.pieces
+        pieces = self.rehearsal.run_pieces(cell.helper(scatter))
+        if pieces is UNKNOWN:
+            raise CannotPatch("the replicas still fail")
+        return pieces
+
+    def gather(self, cell: NextCell, helper: str | None, pieces: Any, *leading: Any) -> Any:
+        """What one of the patch's helpers, or else DataParallel, makes of the replicas' outputs."""
+        wrapper = self.call.wrapper
+        plain: Any = _gather_on_cpu if self.rehearsal.is_blank else torch.nn.parallel.gather
+        try:
+            with torch.no_grad():
+                if helper is None:
+                    return plain(pieces, wrapper.output_device, wrapper.dim)
+                function = cell.helper(helper)
+                scope = function.__globals__
+                scope.update({name: plain for name, value in scope.items() if value is torch.nn.parallel.gather})
+                return function(*leading, pieces, wrapper.output_device)
+        except Exception as error:
+            raise CannotPatch("the outputs still cannot be gathered") from error
+
+    def verdict(self, gathered: Any, found: Mapping[Keys, Seam]) -> tuple[str | None, bool]:
+        """What has been checked, and whether the values are those on one GPU. Raises if the shapes are not."""
+        rehearsal = self.rehearsal
+        if rehearsal.whole is UNKNOWN:
+            return "the outputs of the failing batch are now gathered", False
+        ours, theirs = tensors(gathered), tensors(rehearsal.whole)
+        per_replica = [keys for keys, seam in found.items() if seam.kind in ("same", "object")]
+        wanted = {
+            keys: tensor
+            for keys, tensor in theirs.items()
+            if tensor.dim() and not any(keys[: len(other)] == other for other in per_replica)
+        }
+        if any(keys not in ours or ours[keys].shape != tensor.shape for keys, tensor in wanted.items()):
+            raise CannotPatch("the shapes are not those on one GPU")
+        if rehearsal.is_blank:
+            return "with blank tensors on the CPU, the outputs now have the shapes that one GPU gives", False
+        runs = f"the failing batch now runs on {self.call.gpus} GPUs" if len(rehearsal.rows) == self.call.gpus else ""
+        runs = runs or "the failing batch now runs"
+        if not wanted:
+            return runs, False
+        is_exact = rehearsal.has_values and all(overlap_agrees(ours[keys], wanted[keys]) for keys in wanted)
+        return f"{runs}, and its tensors have the {'values' if is_exact else 'shapes'} that one GPU gives", is_exact
+
+
+def joined_shape(seam: Seam, dim: int) -> tuple[int, ...]:
+    """The shape that DataParallel's gather gives."""
+    shapes = [tuple(part.shape) or (1,) for part in seam.parts if isinstance(part, torch.Tensor)] or [()]
+    return tuple(sum(s[d] for s in shapes) if d == dim else size for d, size in enumerate(shapes[0]))
+
+
+def shapes_of(seam: Seam) -> list[str]:
+    """The pieces' different shapes, as text."""
+    return list(dict.fromkeys(str(list(part.shape)) for part in seam.parts))
+
+
+def _stops_the_gather(seam: Seam, dim: int) -> bool:
+    if seam.kind in ("fits", "narrow", "rank"):
+        return len({(part.dim(), *part.shape[:dim], *part.shape[dim + 1 :]) for part in seam.parts}) > 1
+    if seam.kind == "missing":
+        return seam.parts[0] is not None
+    return not isinstance(seam.parts[0], str)
+
+
+def _stands_out(seam: Seam, replica: int) -> bool:
+    own = seam.parts[replica]
+    return not isinstance(own, torch.Tensor) or own.shape != getattr(seam.parts[0], "shape", own.shape)
+
+
+def _gather_on_cpu(parts: Sequence[Any], device: Any, dim: int = 0) -> Any:
+    first = parts[0]
+    if isinstance(first, torch.Tensor):
+        return torch.cat([torch.atleast_1d(part) for part in parts], dim)
+    if isinstance(first, dict):
+        return {key: _gather_on_cpu([part[key] for part in parts], device, dim) for key in first}
+    joined = first and [_gather_on_cpu(inner, device, dim) for inner in zip(*parts, strict=True)]
+    return first._make(joined) if hasattr(first, "_fields") else joined

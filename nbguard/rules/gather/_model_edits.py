@@ -1,0 +1,57 @@
+"""Try an edit of the user's model on the failing batch, against what the unedited model gives on one GPU."""
+
+from dataclasses import dataclass
+
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import continue_training
+from nbguard.report import Patch
+from nbguard.rules.gather._joining import Joining
+from nbguard.scene.nested import tensors
+from nbguard.scene.seams import overlap_agrees
+from nbguard.scene.values import UNKNOWN
+
+
+@dataclass(frozen=True)
+class TriedEdit:
+    joining: Joining
+    cell: NextCell
+    is_longer: bool  # whether an output now has more padding than on one GPU
+
+    @classmethod
+    def of(cls, joining: Joining, cell: NextCell) -> "TriedEdit":
+        """Raises unless the replicas now run, and their outputs join to the right values."""
+        rehearsal = joining.rehearsal
+        whole = {} if rehearsal.whole is UNKNOWN else tensors(rehearsal.whole)
+        with cell.trial():
+            pieces = rehearsal.run_pieces()
+        if pieces is UNKNOWN:
+            raise CannotPatch("the replicas still fail")
+        gathered, found, is_longer = tensors(joining.gather(cell, None, pieces)), rehearsal.compare(pieces), False
+        for keys, wanted in whole.items():
+            if keys not in gathered or not wanted.dim() or found[keys].kind == "same":
+                continue
+            own = gathered[keys]
+            if own.dim() != wanted.dim() or len(own) != len(wanted) or own.numel() < wanted.numel():
+                raise CannotPatch("the shapes are not those on one GPU")
+            if rehearsal.has_values and not overlap_agrees(own, wanted):
+                raise CannotPatch("the values are not those on one GPU")
+            is_longer |= own.shape != wanted.shape
+        return cls(joining, cell, is_longer)
+
+    def patch(self, title: str, effect: str = "") -> Patch:
+        rehearsal = self.joining.rehearsal
+        ending, restart = continue_training(self.cell)
+        checked = "the failing batch now runs and is gathered"
+        if rehearsal.is_blank:
+            checked = "blank tensors of the failing batch's shapes now run on the CPU, and can be joined"
+        elif rehearsal.has_values and any(tensor.dim() for tensor in tensors(rehearsal.whole).values()):
+            checked += f", with the values that one GPU gives{' but for more padding' if self.is_longer else ''}"
+        effect = f"Every row and all {self.joining.call.gpus} GPUs are used. {effect} {restart}".replace("  ", " ")
+        return self.cell.patch(title + ending, safety="safe", effect=effect, checked=checked)
+
+
+def replicas_alone_fail(joining: Joining) -> bool:
+    """Whether the batch fails inside the replicas although the model takes it whole."""
+    rehearsal = joining.rehearsal
+    return joining.call.stage == "replica" and rehearsal.whole is not UNKNOWN and rehearsal.pieces is UNKNOWN

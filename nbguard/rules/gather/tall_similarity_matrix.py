@@ -1,0 +1,124 @@
+"""A rows × rows matrix is computed on each GPU, and gathers into a tall one instead of a square one.
+
+A replica can compare only the rows that it has. DataParallel stacks the replicas' small squares without complaint, and
+the failure comes later, when the loss expects a column for every row:
+
+    each of 2 GPUs   [8, 8]
+    gathered         [16, 8]    row 8's match is in column 0, and there is no column 8
+    one GPU          [16, 16]
+
+Gather the embeddings and compare them afterwards, so that every row meets all the others. Labels taken modulo the
+share would also run, but with a fraction of the negatives.
+"""
+
+import ast
+import textwrap
+from functools import partial
+
+from nbguard.patching.errors import CannotPatch, attempts, first_of
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.wrapper_methods import SCATTER_GATHER, set_on_wrapper
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.rules.gather._joining import Joining, joined_shape, shapes_of
+from nbguard.scene.dependence import names_in
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+from nbguard.scene.tracing import parameter_names
+from nbguard.scene.values import UNKNOWN
+
+MOST_TRIALS = 6
+_HELPER = "compare_after_gather"
+_FINISH = '''
+def compare_after_gather({model}, replica_outputs, output_device):
+    """The rest of forward, run once on the rows of all the GPUs."""
+    {names} = {gather}(replica_outputs, output_device)
+{rest}
+'''
+_CLIP = '''
+def compare_after_gather(model, replica_outputs, output_device):
+    """Compare each text with the images of all the GPUs."""
+    output = {gather}(replica_outputs, output_device)
+    logits = output["text_embeds"] @ output["image_embeds"].T * model.logit_scale.exp(){bias}
+    output["logits_per_text"], output["logits_per_image"] = logits, logits.T
+    return output
+'''
+
+
+def check(scene: Scene) -> Finding | None:
+    joining = scene.shared(Joining.find)
+    culprit = joining.culprit_of("narrow") if joining and joining.call.stage == "later" else None
+    if joining is None or culprit is None:
+        return None
+    keys, seam = culprit
+    rows, tall, whole = joining.rehearsal.rows, joined_shape(seam, 0), seam.whole.shape
+    narrow = [dim for dim in range(1, len(tall)) if sum(part.shape[dim] for part in seam.parts) == whole[dim]]
+    if len(seam.parts) < 2 or tall[0] != whole[0] or not narrow or not rows or whole[narrow[0]] % sum(rows):
+        return None
+    name = code(joining.outputs.name(keys))
+    ways = [partial(_finish_forward_later, joining, statement) for statement in _places_to_stop(joining)]
+    patches = attempts(lambda: first_of(*ways, lambda: _compare_embeddings(joining)))
+    return Finding(
+        title=f"{name} is gathered as {list(tall)}, not {list(whole)}",
+        cause=(
+            f"{joining.split()}. Each replica compares only its own rows, so {joining.named(keys)} is rows × rows, "
+            f"{shapes_of(seam)[0]}, on each GPU. The gather stacks these into a tall similarity matrix, with "
+            f"{tall[narrow[0]]:,} columns for {tall[0]:,} rows."
+        ),
+        facts={**joining.facts(keys, seam), "gathered": list(tall), "expected": list(whole)},
+        patches=joining.with_last_resort(patches),
+        advice=None if patches else f"Return the embeddings from `forward`, and compute {name} after the call.",
+        figure=joining.figure(keys, narrow),
+    )
+
+
+def _places_to_stop(joining: Joining) -> list[Site]:
+    """The statements of `forward` that may be the first to compare rows, the last first."""
+    forward = joining.outputs.forward
+    return [forward.at(node) for node in forward.node.body[:0:-1]][:MOST_TRIALS] if forward else []
+
+
+def _finish_forward_later(joining: Joining, statement: Site) -> Patch:
+    """Stop the replicas ahead of a statement, and run the rest of `forward` after the gather."""
+    cell, forward, block = NextCell(joining.call.scene), statement.scope, statement.block
+    model, *parameters = parameter_names(forward.node)
+    head, rest = block[: block.index(statement)], block[block.index(statement) :]
+    of_rows, of_weights = set(parameters), []
+    for earlier in head:
+        if isinstance(earlier.node, ast.Assign) and not names_in(earlier) & of_rows:
+            of_weights.append(earlier)  # such as a temperature, which is no different after the gather
+        else:
+            of_rows |= names_in(earlier, ast.Store)
+    names = ", ".join(name for name in dict.fromkeys(n.text for s in rest for n in s.find(ast.Name)) if name in of_rows)
+    if not names or not any(names_in(earlier, ast.Store) & of_rows for earlier in head):
+        raise CannotPatch("the replicas would have nothing to do")
+    lines = [textwrap.indent(textwrap.dedent(site.indent + site.text), "    ") for site in (*of_weights, *rest)]
+    gather = cell.imported(SCATTER_GATHER, "gather")
+    helper = cell.define(_HELPER, _FINISH.format(model=model, names=names, gather=gather, rest="\n".join(lines)))
+    cell.insert_before(statement, f'if getattr({model}, "_is_replica", False):\n    return {names}  # see {helper}')
+    with cell.trial():
+        pieces = joining.rehearsal.run_pieces()
+    return _patch(joining, cell, helper, pieces)
+
+
+def _compare_embeddings(joining: Joining) -> Patch:
+    """CLIP and its relatives return their embeddings beside their logits."""
+    cell, model = NextCell(joining.call.scene), joining.call.model
+    bias = " + model.logit_bias" if hasattr(model, "logit_bias") else ""
+    helper = cell.define(_HELPER, _CLIP.format(gather=cell.imported(SCATTER_GATHER, "gather"), bias=bias))
+    return _patch(joining, cell, helper, joining.rehearsal.pieces)
+
+
+def _patch(joining: Joining, cell: NextCell, helper: str, pieces: object) -> Patch:
+    rehearsal = joining.rehearsal
+    if pieces is UNKNOWN:
+        raise CannotPatch("the replicas fail")
+    with rehearsal.double() as double:
+        gathered = joining.gather(cell, helper, pieces, double.module)
+    checked, is_exact = joining.verdict(gathered, rehearsal.seams)
+    if rehearsal.has_values and not is_exact:
+        raise CannotPatch("the values are not those on one GPU")
+    bound = f"{cell.imported('functools', 'partial')}({helper}, {{wrapper}}.module)"
+    ending, restart = set_on_wrapper(cell, joining.call, {"gather": bound})
+    effect = f"All {joining.call.gpus} GPUs encode their rows, and the first compares every row with all. {restart}"
+    return cell.patch(f"Compare the rows after the gather{ending}", safety="safe", effect=effect, checked=checked)

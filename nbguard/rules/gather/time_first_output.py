@@ -1,0 +1,63 @@
+"""An output has the batch on another dimension than the first, and DataParallel joins it on the first.
+
+Recurrent layers and CTC work time-first, and a recurrent state is layers × batch × width even with
+`batch_first=True`. DataParallel knows none of that. With an even split it joins the pieces without complaint, and the
+failure comes later, in the loss:
+
+    each of 2 GPUs   [12, 4, 11]   time × batch × class
+    gathered         [24, 4, 11]   twice the time steps and half the rows
+    one GPU          [12, 8, 11]
+
+Join on the batch's dimension, or return the output batch-first and transpose it after the call. Do not `reshape` the
+gathered tensor: it gets the right shape, with rows and time steps mixed up.
+"""
+
+import ast
+
+from nbguard.patching.errors import attempts
+from nbguard.report import Finding
+from nbguard.report.wording import code, listed
+from nbguard.rules.gather._joining import Joining, joined_shape, shapes_of
+from nbguard.scene.dependence import names_in
+from nbguard.scene.layouts import Cut
+from nbguard.scene.scene import Scene
+
+
+def check(scene: Scene) -> Finding | None:
+    joining = scene.shared(Joining.find)
+    culprit = joining.culprit_of("fits") if joining else None
+    if joining is None or culprit is None or culprit[1].dim == joining.call.wrapper.dim:
+        return None
+    (keys, seam), usual = culprit, joining.call.wrapper.dim
+    name = code(joining.outputs.name(keys))
+    result = "where the pieces do not fit"
+    if joining.call.stage == "later":
+        result = f"which gives {list(joined_shape(seam, usual))} instead of {list(seam.whole.shape)}"
+    title = f"Join {name} on dimension {seam.dim}"
+    patches = attempts(lambda: joining.adapt_wrapper(title, _states_fed_back(joining) or None))
+    return Finding(
+        title=f"{name} has the batch on dimension {seam.dim}, but is gathered on dimension {usual}",
+        cause=(
+            f"{joining.split()}. The replicas return {joining.named(keys)} as {listed(shapes_of(seam))}, "
+            f"{'time-first or layers-first, ' if seam.dim == 1 else ''}with the rows on dimension {seam.dim}. "
+            f"DataParallel joins them on dimension {usual}, {result}."
+        ),
+        facts={**joining.facts(keys, seam), "batch_dimension": seam.dim},
+        patches=joining.with_last_resort(patches),
+        advice=None
+        if patches
+        else f"Return {name} with `.transpose({usual}, {seam.dim})`, and undo that after the call.",
+        figure=joining.figure(keys, (usual, seam.dim) if joining.call.stage == "later" else (seam.dim,)),
+    )
+
+
+def _states_fed_back(joining: Joining) -> dict[str, Cut]:
+    """As in `out, state = model(x, state)`: what is joined on another dimension has to be split on it too."""
+    cuts: dict[str, Cut] = {}
+    for keys, seam in joining.rehearsal.seams.items():
+        receiver = joining.outputs.receiver(keys[:1]) if keys and seam.kind == "fits" and seam.dim else None
+        for name in joining.call.given or () if receiver else ():
+            passed = joining.call.passed(name)
+            if receiver and passed and names_in(passed) & names_in(receiver, ast.Store):
+                cuts[name] = seam.dim
+    return cuts

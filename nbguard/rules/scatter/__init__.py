@@ -1,0 +1,1 @@
+"""Arguments that DataParallel divides wrongly among the GPUs."""

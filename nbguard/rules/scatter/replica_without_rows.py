@@ -1,0 +1,82 @@
+"""A batch makes fewer pieces than there are GPUs, and a non-tensor keyword starts a replica that has no rows.
+
+DataParallel gives each GPU the batch size divided by the number of GPUs, rounded up, until the rows run out. That can
+leave GPUs over even when there are more rows than GPUs: 35 rows on 8 GPUs are 7 pieces of 5. As a rule the spare GPUs
+then sit the batch out. But positional and keyword arguments are divided separately, and a keyword that is not a tensor
+is copied for every GPU, so the spare replica is called with the keyword alone:
+
+    encoder(faces, normalise=True)    TypeError: missing 1 required positional argument
+    encoder(faces, True)              works
+
+Pass all the arguments by position, or all by keyword. `drop_last` would lose the rows of that batch.
+"""
+
+from nbguard.patching.errors import CannotPatch, attempts, first_of
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import by_position
+from nbguard.report import Finding, Patch
+from nbguard.report.figures import Grid, Lane, Remark
+from nbguard.report.wording import agreeing, code, counted, listed, summed
+from nbguard.rules.gather._joining import Joining
+from nbguard.rules.scatter._call_edits import edited_call, only_call
+from nbguard.scene.rehearsal import Rehearsal
+from nbguard.scene.scene import Scene
+from nbguard.scene.wrapper_calls import first_tensor
+
+
+def check(scene: Scene) -> Finding | None:
+    failed = scene.replica_call
+    rehearsal = scene.shared(Rehearsal.find) if failed else None
+    if failed is None or rehearsal is None or rehearsal.call.stage != "replica":
+        return None
+    call, rows = rehearsal.call, rehearsal.rows
+    copied = [group for group in (call.args, call.kwargs) if group and first_tensor(group) is None]
+    if not copied or not 0 < len(rows) < call.gpus or not _spare_replica_failed(scene, len(rows)):
+        return None
+    is_keyword = copied[0] is call.kwargs
+    names = list(call.kwargs) if is_keyword else call.positional_names[: len(call.args)]
+    named, joining, spare = listed(map(code, names), most=3), Joining(rehearsal), call.gpus - len(rows)
+    title = "Start a replica only where there are rows"
+    patches = attempts(
+        lambda: first_of(lambda: _by_position(joining), lambda: joining.adapt_wrapper(title, {}, joins=False))
+    )
+    return Finding(
+        title=f"a batch of {sum(rows):,} leaves {counted(spare, 'GPU')} with {named} but no rows",
+        cause=(
+            f"DataParallel cuts this batch of {counted(sum(rows), 'row')} into {counted(len(rows), 'chunk')} "
+            f"({summed(rows)}) for {call.gpus} GPUs. The {'keyword' if is_keyword else 'positional'} "
+            f"{agreeing(len(names), 'argument', 'arguments')} {named} {agreeing(len(names), 'is', 'are')} not a tensor "
+            f"and so copied for all {call.gpus}, and {counted(spare, 'replica')} {agreeing(spare, 'is', 'are')} called "
+            "with nothing else."
+        ),
+        facts={"batch": sum(rows), "split": list(rows), "gpus": call.gpus, "arguments": names},
+        patches=joining.with_last_resort(patches),
+        advice=None if patches else "Pass all the arguments by position, or all by keyword.",
+        figure=_figure(rehearsal, names),
+    )
+
+
+def _spare_replica_failed(scene: Scene, pieces: int) -> bool:
+    """DataParallel raises the error of the first replica that failed, so those with rows have all run."""
+    applying = next((frame for frame in scene.frames if frame.is_in("parallel/parallel_apply.py")), None)
+    return applying is not None and applying.locals.get("i", pieces) >= pieces
+
+
+def _by_position(joining: Joining) -> Patch:
+    call, cell = joining.call, NextCell(joining.call.scene)
+    site, names = only_call(call), list(call.kwargs)
+    is_spelt_out = all(keyword.arg for keyword in site.node.keywords)
+    if not is_spelt_out or call.positional_names[len(call.args) :][: len(names)] != names:
+        raise CannotPatch("the keywords are not the next parameters of forward")
+    cell.replace(site, by_position(site.text))
+    title = f"Pass {listed(map(code, names), most=3)} by position"
+    return edited_call(joining, cell, title, (*call.args, *call.kwargs.values()), {})
+
+
+def _figure(rehearsal: Rehearsal, names: list[str]) -> Grid:
+    rows, lanes = rehearsal.rows, []
+    for replica, device in enumerate(rehearsal.call.wrapper.device_ids):
+        has_rows = replica < len(rows)
+        entries = (Remark("a piece" if has_rows else "nothing", faulty=not has_rows), Remark("a copy"))
+        lanes.append(Lane(f"cuda:{device}", rows[replica] if has_rows else 0, entries))
+    return Grid(("tensors", ", ".join(names[:2])), tuple(lanes))
