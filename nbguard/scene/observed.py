@@ -31,7 +31,7 @@ class ModelCall:
 
 
 @dataclass(eq=False)
-class Operation:
+class TracedCall:
     """A call of a loss function, a softmax or a subtraction in the first step."""
 
     name: str
@@ -53,7 +53,7 @@ class Observed:
     loss: float | None = None  # the sum of what was passed to `backward`, before any GradScaler
     backward: Moment | None = None
     is_in_depth: bool = False
-    operations: list[Operation] = field(default_factory=list)
+    traced: list[TracedCall] = field(default_factory=list)
     loss_nodes: list[Any] = field(default_factory=list)
     non_finite_gradients: list[Tensor] = field(default_factory=list)  # the parameters that have them
     keeps_old_gradients: bool = False

@@ -24,10 +24,10 @@ from nbguard.scene.notebook import Notebook
 from nbguard.scene.observed import ModelCall, Observed
 from nbguard.scene.scene import Scene
 from nbguard.scene.schedule import planned_work
+from nbguard.watch.first_step import trace_calls
 from nbguard.watch.forecast import Examine, forecast
 from nbguard.watch.gradients import CarriedGradients, gradient_totals, parameters_of, with_non_finite_gradients
 from nbguard.watch.model_calls import ModelCalls
-from nbguard.watch.operations import record_operations
 from nbguard.watch.seams import Function, Seams
 from nbguard.watch.tally import Tally
 from nbguard.watch.values import Suspect, ValueGuard, read_together
@@ -85,7 +85,7 @@ class WatchedRun:
         seams.callback(register_optimizer_step_pre_hook(self._before_step).remove)
         seams.callback(register_optimizer_step_post_hook(self._after_step).remove)
         seams.enter_context(self._deep_seams)
-        record_operations(self._deep_seams, lambda: self._step.operations, self._calls.wrapper_moment)
+        trace_calls(self._deep_seams, lambda: self._step.traced, self._calls.wrapper_moment)
 
     def finish(self, *, has_failed: bool) -> None:
         """Remove every hook. A bad value in the last batch still stops the cell: no result may rest on one unseen."""
@@ -115,7 +115,7 @@ class WatchedRun:
         if self._step.backward is None:
             self._values.read()
             self._step.calls.clear()
-            self._step.operations.clear()
+            self._step.traced.clear()
         self._values.new_batch()
         if not iterator._num_yielded:
             self._note_pass(_identity(iterator))
@@ -242,7 +242,7 @@ class WatchedRun:
     def _end_depth(self) -> None:
         self._deep_seams.close()
         self._step.is_in_depth = False
-        self._step.operations, self._step.loss_nodes = [], []
+        self._step.traced, self._step.loss_nodes = [], []
         self._calls.is_in_depth = self._wants_forecast
 
     def _redraw(self) -> None:

@@ -12,20 +12,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nbguard.scene.moments import Moment
-from nbguard.scene.observed import Operation
+from nbguard.scene.observed import TracedCall
 from nbguard.watch.seams import Function, Seams
 
-MOST_OPERATIONS = 2000
+MOST_CALLS = 2000
 LOSSES = ("cross_entropy", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
 
 
-def record_operations(seams: Seams, found: Callable[[], list[Operation]], outer: Callable[[], Moment | None]) -> None:
+def trace_calls(seams: Seams, found: Callable[[], list[TracedCall]], outer: Callable[[], Moment | None]) -> None:
     def record(function: Function, *args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
         operands = [
             value for value in (*args[:2], kwargs.get("input"), kwargs.get("target")) if isinstance(value, Tensor)
         ]
-        if not isinstance(result, Tensor) or result.grad_fn is None or len(found()) >= MOST_OPERATIONS:
+        if not isinstance(result, Tensor) or result.grad_fn is None or len(found()) >= MOST_CALLS:
             return result
         shapes = tuple(tuple(operand.shape) for operand in operands if not operand.is_nested)
         if function.__name__ == "__sub__" and len(set(shapes)) < 2:
@@ -34,7 +34,7 @@ def record_operations(seams: Seams, found: Callable[[], list[Operation]], outer:
         caller = sys._getframe(2)
         is_layer = caller.f_globals.get("__name__", "").startswith("torch.nn.modules.")
         layer = caller.f_locals.get("self") if is_layer else None
-        operation = Operation(
+        traced = TracedCall(
             function.__name__,
             shapes,
             tuple(operand.requires_grad for operand in operands),
@@ -43,7 +43,7 @@ def record_operations(seams: Seams, found: Callable[[], list[Operation]], outer:
             operands[0].grad_fn,
             layer if isinstance(layer, nn.Module) else None,
         )
-        found().append(operation)
+        found().append(traced)
         return result
 
     for name in (*LOSSES, "softmax"):

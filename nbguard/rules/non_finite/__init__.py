@@ -1,0 +1,1 @@
+"""NaN and infinity in a watched run's loss or gradients."""

@@ -1,0 +1,21 @@
+"""Leave out the rows that a search found."""
+
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.row_changes import keep_rows
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Patch
+from nbguard.report.wording import counted
+from nbguard.scene.columns import Hits, counterparts
+from nbguard.scene.scene import Scene
+
+
+def leave_out(scene: Scene, hits: Hits, helper: str, condition: str, what: str) -> Patch:
+    """`condition` is an expression in `row` that holds for the rows to keep, and `what` describes the others."""
+    cell, column = NextCell(scene), hits.column
+    keep_rows(cell, counterparts(scene, column), helper, condition, hits.rows[0])
+    return cell.patch(
+        f"Leave out the {'row' if hits.count == 1 else 'rows'} with {what}",
+        safety="changes-training",
+        effect=f"{counted(hits.count, 'row')} of {column.total:,} will not be used. {starting_again(cell)}",
+        checked=f"the filter drops row {hits.rows[0]:,}; {counted(column.rows_read, 'row')} were searched",
+    )

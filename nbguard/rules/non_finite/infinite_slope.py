@@ -1,0 +1,83 @@
+"""A square root or a logarithm is taken of zero, or an arc cosine of one.
+
+`sqrt(0)` is 0, so the loss looks fine, but the slope of the root is infinite there, and the backward pass turns it
+into NaN. It happens to a distance between two identical inputs, or to the deviation of a constant row. `log(0)` is
+infinite already, and `acos` has an infinite slope at 1 and -1. One step with such gradients makes every weight NaN.
+
+Keep the argument a little away from the edge:
+
+    torch.sqrt(squares + 1e-9)
+    probabilities.clamp_min(1e-9).log()
+"""
+
+import ast
+
+import torch
+
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import operand
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.rules.non_finite._trouble import ARCS, LOGARITHMS, Trouble
+from nbguard.scene.non_finite import Origin
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site, called_name
+from nbguard.scene.tracing import header_of
+
+
+def check(scene: Scene) -> Finding | None:
+    trouble = Trouble.of_kind(scene, "edge of domain")
+    if trouble is None or (origin := trouble.origin) is None:
+        return None
+    name = origin.operation.name.strip("_")
+    what = "a square root (`sqrt`)" if name == "pow" else code(name)
+    why = "The value is finite there, but the slope is not." if origin.in_backward else "That is infinite."
+    return trouble.finding(
+        f"{what} is taken of {trouble.edge:g}, which makes the gradients NaN",
+        f"{trouble.place} is given exactly {trouble.edge:g}{trouble.for_rows}. {why}",
+        attempts(lambda: _keep_off_the_edge(scene, origin)),
+        f"Keep the argument of {code(name)} a little away from {trouble.edge:g}, by adding or clamping.",
+        operation=name,
+    )
+
+
+def _keep_off_the_edge(scene: Scene, origin: Origin) -> Patch:
+    cell, name = NextCell(scene), origin.operation.name
+    argument, is_receiver = _argument(origin)
+    is_half = origin.first_input is not None and origin.first_input.dtype is torch.float16
+    margin = "1e-3" if is_half else "1e-6" if name in ARCS else "1e-9"
+    if name in ARCS:
+        text = f"{operand(argument)}.clamp(-1 + {margin}, 1 - {margin})"
+    elif name in LOGARITHMS:
+        text = f"{operand(argument)}.clamp_min({margin})"
+    else:
+        text = f"({argument.text} + {margin})" if is_receiver else f"{argument.text} + {margin}"
+    cell.replace(argument, text)
+    return cell.patch(
+        f"Keep the argument {margin} away from the edge",
+        safety="safe",
+        effect=f"Other rows barely change. {starting_again(cell)}",
+        checked=None,
+    )
+
+
+def _argument(origin: Origin) -> tuple[Site, bool]:
+    """The expression that the operation is applied to, and whether it stands to the left of a dot or an operator."""
+    site, name = origin.operation.site, origin.operation.name.strip("_")
+    if site is None:
+        raise CannotPatch("the operation is in no code of the user's")
+    found = [site] if isinstance(site.node, ast.expr) else header_of(site, (ast.Call, ast.BinOp))
+    found = [
+        s
+        for s in found
+        if called_name(s.node) == name or (name == "pow" and isinstance(getattr(s.node, "op", None), ast.Pow))
+    ]
+    if len(found) != 1:
+        raise CannotPatch("the line does not show the operation once")
+    node = found[0].node
+    if isinstance(node, ast.BinOp):
+        return site.at(node.left), True
+    is_method = isinstance(node.func, ast.Attribute) and len(node.args) == (name == "pow")
+    return site.at(node.func.value if is_method else node.args[0]), is_method

@@ -1,0 +1,45 @@
+"""A step's loss or gradients are NaN or infinite, for no more particular reason that nbguard knows.
+
+One optimizer step with such gradients makes the weights NaN for good, and the run then goes on for hours learning
+nothing. So the guard stops before the step, runs the batch again on a copy of the model, and names the first
+operation whose result or gradient is not finite.
+
+If the loss had been growing, lower the learning rate or clip the gradients. If it starts at one operation, look at
+what that operation is given: a division by zero, a logarithm or root of a negative number, or an `exp` that
+overflows, which in float16 it does above 11.
+"""
+
+from nbguard.report import Finding
+from nbguard.rules.non_finite._trouble import Trouble
+from nbguard.scene.scene import Scene
+
+LARGE = 1e8
+
+
+def check(scene: Scene) -> Finding | None:
+    trouble = Trouble.of_kind(scene, "other")
+    if trouble is None:
+        return None
+    subject = "the gradients are" if trouble.step.non_finite_gradients else "the loss is"
+    origin = trouble.origin
+    if not all(parameter.isfinite().all() for model in scene.models for parameter in model.parameters()):
+        cause, advice = (
+            "The weights were NaN or infinite before this step.",
+            "Make the model again, or load a checkpoint.",
+        )
+    elif origin is None:
+        cause = "Running the step again did not show where it starts."
+        advice = "Run the cell inside `torch.autograd.detect_anomaly()` to find the operation."
+    else:
+        part = "gradient" if origin.in_backward else "result"
+        cause = f"The first {part} that is not finite is that of {trouble.place}{trouble.for_rows}."
+        largest = (
+            float(origin.first_input.abs().max())
+            if origin.first_input is not None and origin.first_input.numel()
+            else 0
+        )
+        advice = "Look at what that operation is given, and keep it within the operation's domain."
+        if largest > LARGE:
+            cause += f" Its input had grown to {largest:.1e}."
+            advice = "Lower the learning rate, scale the inputs or clip the gradients, and start from a new model."
+    return trouble.finding(f"{subject} not finite at step {trouble.step.step:,}", cause, (), advice)

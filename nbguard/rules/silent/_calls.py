@@ -1,0 +1,34 @@
+"""From a call that was traced in the first step back to the user's code."""
+
+import ast
+from collections.abc import Callable
+
+from nbguard.patching.errors import CannotPatch
+from nbguard.report import Location
+from nbguard.scene.observed import TracedCall
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+from nbguard.scene.tracing import header_of
+
+
+def traced(scene: Scene, *names: str) -> list[TracedCall]:
+    return [call for call in scene.observed.traced if call.name in names] if scene.observed else []
+
+
+def user_site(scene: Scene, call: TracedCall) -> Site | None:
+    return next((frame.site for frame in reversed(call.moment.frames(scene.notebook)) if frame.is_users), None)
+
+
+def location(scene: Scene, call: TracedCall) -> Location | None:
+    site = user_site(scene, call)
+    return site.location if site else None
+
+
+def expression(scene: Scene, call: TracedCall, could_be: Callable[[Site], bool]) -> Site:
+    """The expression that made the call. Where only its statement is known, just one part of that may fit."""
+    site = user_site(scene, call)
+    parts = [] if site is None else [site] if isinstance(site.node, ast.expr) else header_of(site, ast.expr)
+    found = list(filter(could_be, parts))
+    if len(found) != 1:
+        raise CannotPatch("the call cannot be told in the user's code")
+    return found[0]

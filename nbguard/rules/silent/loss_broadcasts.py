@@ -1,0 +1,107 @@
+"""A loss compares a column (N, 1) with a flat vector (N,), and so compares every row with every other.
+
+Broadcasting stretches the two shapes to (N, N) without complaint. Each prediction is then pulled towards all N
+targets at once, and the best that the model can do is to predict their mean. The loss falls a little and levels off,
+and the model gives nearly the same answer for every input. `MSELoss` prints a warning that is easily lost, and a
+hand-written `(prediction - target) ** 2` prints nothing.
+
+Give both the same shape, with `squeeze(1)` on the column. A bare `squeeze()` would also remove a batch of one.
+"""
+
+import ast
+from typing import Any
+
+from nbguard.patching.errors import attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import operand
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.figures import Grid, Lane, Shape
+from nbguard.report.wording import code
+from nbguard.rules.silent._calls import expression, location, traced
+from nbguard.scene.batch_fields import value_at
+from nbguard.scene.observed import TracedCall
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site, called_name
+
+_LOSSES = {"mse_loss": "MSELoss", "l1_loss": "L1Loss", "smooth_l1_loss": "SmoothL1Loss", "huber_loss": "HuberLoss"}
+# What may stand between a difference and the loss in a plain regression. A kernel or a hinge is meant to be pairwise.
+_PLAIN = ("Pow", "Abs", "Mul", "Div", "Mean", "Sum", "Add", "Sqrt", "Gather", "Unsqueeze", "View", "ToCopy")
+
+
+def check(scene: Scene) -> Finding | None:
+    call = next((call for call in traced(scene, *_LOSSES, "__sub__") if _broadcasts(scene, call)), None)
+    if call is None:
+        return None
+    first, second = call.shapes[:2]
+    rows, column = first[0], int(len(second) == 2)
+    what = (
+        "The subtraction in the loss" if call.name == "__sub__" else f"{code(call.name)} ({code(_LOSSES[call.name])})"
+    )
+    patches = attempts(lambda: _squeeze(scene, call, column))
+    roles = ["prediction" if needs else "target" for needs in call.needs_gradient[:2]]
+    shapes = (Shape(first, (1,) * (1 - column)), Shape(second, (1,) * column), Shape((rows, rows), (1,)))
+    return Finding(
+        severity="warning",
+        title=f"the loss broadcasts {first} against {second}",
+        cause=f"{what} gets a {roles[0]} of shape {first} and a {roles[1]} of shape {second}, which broadcast to "
+        f"({rows}, {rows}). Every prediction is compared with every target, so the model learns only their mean.",
+        facts={"function": call.name, "shapes": [list(first), list(second)], "broadcast_to": [rows, rows]},
+        patches=patches,
+        advice=None
+        if patches
+        else f"Call `.squeeze(1)` on the {roles[column]}, so that both have the shape ({rows},).",
+        location=location(scene, call),
+        figure=Grid((*roles, "difference"), (Lane("batch", rows, shapes),)),
+    )
+
+
+def _broadcasts(scene: Scene, call: TracedCall) -> bool:
+    rows = call.shapes[0][0] if len(call.shapes) > 1 and call.shapes[0] else 0
+    if rows < 2 or set(call.shapes[:2]) != {(rows, 1), (rows,)}:
+        return False
+    if call.name != "__sub__":
+        return True
+    assert scene.observed is not None
+    return sum(call.needs_gradient) == 1 and any(
+        _leads_plainly(loss, call.node, False) for loss in scene.observed.loss_nodes
+    )
+
+
+def _leads_plainly(node: Any, difference: Any, is_error: bool, depth: int = 0) -> bool:
+    """Whether the loss is only a sum or mean of the difference's squares or sizes."""
+    if node is difference or node is None or depth > 10:
+        return node is difference and is_error
+    name = type(node).__name__
+    is_error |= name.startswith(("Pow", "Abs")) or (
+        name.startswith("Mul") and all(n is difference for n, _ in node.next_functions)
+    )
+    return name.startswith(_PLAIN) and any(
+        _leads_plainly(n, difference, is_error, depth + 1) for n, _ in node.next_functions
+    )
+
+
+def _squeeze(scene: Scene, call: TracedCall, column: int) -> Patch:
+    def could_be(site: Site) -> bool:
+        if call.name == "__sub__":
+            return isinstance(site.node, ast.BinOp) and isinstance(site.node.op, ast.Sub)
+        if not isinstance(site.node, ast.Call) or not (site.argument("input", 0) and site.argument("target", 1)):
+            return False
+        callee = site.at(site.node.func)
+        return bool(
+            {called_name(site.node), called_name(callee.node), type(value_at(scene, callee)).__name__}
+            & {call.name, _LOSSES[call.name]}
+        )
+
+    cell, site = NextCell(scene), expression(scene, call, could_be)
+    if isinstance(site.node, ast.BinOp):
+        target = site.at((site.node.left, site.node.right)[column])
+    else:
+        target = site.argument(("input", "target")[column], column) or site
+    cell.replace(target, f"{operand(target)}.squeeze(1)")
+    return cell.patch(
+        f"Squeeze {code(target.text)} to one value for each row",
+        safety="changes-training",
+        effect=f"Each prediction is compared with its own target. {starting_again(cell)}",
+        checked=f"both then have the shape ({call.shapes[0][0]},)",
+    )

@@ -1,0 +1,135 @@
+"""Most of a language model's batch is padding, and the padding has labels.
+
+With `labels = input_ids`, the model is also trained to predict every pad token. When short texts are padded to a long
+block, that is most of the loss: it drops at once and looks excellent, and the model has mainly learnt to emit padding.
+If the pad token is the end-of-text token, it learns to stop early. The attention mask does not help, as it hides
+padding from attention and not from the loss.
+
+Set the labels to -100 wherever the attention mask is 0, or pack the texts into full blocks.
+"""
+
+from typing import Any
+
+from torch import Tensor
+
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import operand
+from nbguard.patching.trainers import TrainerEditor, starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.figures import Lengths
+from nbguard.scene.kinds import is_tokenizer, unwrapped
+from nbguard.scene.observed import ModelCall
+from nbguard.scene.scene import Scene
+from nbguard.scene.tracing import header_of
+
+IGNORED = -100
+_IGNORE = '''
+def ignore_padding(batch):
+    """{summary}"""
+    labels = batch["labels"]
+    return {{**batch, "labels": labels.masked_fill({padding}, -100)}}
+'''
+_BY_MASK = ("Leave padding out of the loss.", 'batch["attention_mask"] == 0')
+_BY_TOKEN = (
+    "Leave padding out of the loss. A row's first pad token stays in, as it marks the end of the text.",
+    "(labels != {pad}).flip(1).cumsum(1).flip(1).eq(0).cumsum(1) > 1",
+)
+
+
+def check(scene: Scene) -> Finding | None:
+    step = scene.observed
+    for call in step.calls if step and step.is_in_depth else ():
+        labels = call.kwargs.get("labels")
+        is_tokens = isinstance(labels, Tensor) and labels.dim() == 2 and not labels.is_floating_point()
+        if is_tokens and _predicts_tokens(call) and (found := _padding(scene, call, call.kwargs["labels"])):
+            return _finding(scene, call, *found)
+    return None
+
+
+def _predicts_tokens(call: ModelCall) -> bool:
+    model = unwrapped(call.model)
+    return callable(getattr(model, "get_output_embeddings", None)) and model.get_output_embeddings() is not None
+
+
+def _padding(scene: Scene, call: ModelCall, labels: Tensor) -> tuple[Tensor, int, bool] | None:
+    """Which labels are padding, its token, and whether the attention mask says so."""
+    # The run of one token with which each row ends.
+    is_tail = (labels != labels[:, -1:]).flip(1).cumsum(1).flip(1) == 0
+    pad = int(labels[:, -1].mode().values)
+    mask = call.kwargs.get("attention_mask")
+    is_masked = (
+        isinstance(mask, Tensor)
+        and mask.shape == labels.shape
+        and not getattr(unwrapped(call.model).config, "is_encoder_decoder", False)
+        and not mask.all()
+    )
+    padding = (call.kwargs["attention_mask"] == 0).to(labels.device) if is_masked else is_tail & (labels == pad)
+    padding = padding & (labels != IGNORED)
+    if 2 * int(padding.sum()) <= int((labels != IGNORED).sum()) or not (is_masked or pad in _pad_ids(scene, call)):
+        return None
+    return padding, int(labels[padding][0]), bool(is_masked)
+
+
+def _pad_ids(scene: Scene, call: ModelCall) -> list[Any]:
+    owners = [unwrapped(call.model).config, *scene.live(is_tokenizer)]
+    return [getattr(owner, name, None) for owner in owners for name in ("pad_token_id", "eos_token_id")]
+
+
+def _finding(scene: Scene, call: ModelCall, padding: Tensor, pad: int, is_masked: bool) -> Finding:
+    padded, labelled = int(padding.sum()), int((call.kwargs["labels"] != IGNORED).sum())
+    width, lengths = padding.shape[1], (padding.shape[1] - padding.sum(1)).tolist()
+    patches = attempts(lambda: _ignore(scene, call, pad, is_masked))
+    frames = call.moment.frames(scene.notebook) if call.moment else []
+    return Finding(
+        severity="warning",
+        title=f"{padded / labelled:.0%} of the labels are padding, so the model mostly learns to pad",
+        cause=f"In the first batch, rows are padded to {width:,} tokens, and {padded:,} of the {labelled:,} `labels` that "
+        f"count are the pad token, id {pad}. Padding is left out of the loss only where its label is -100.",
+        facts={"padding_labels": padded, "labels": labelled, "block_size": width, "pad_token_id": pad},
+        patches=patches,
+        advice=None if patches else "Set `labels` to -100 wherever `attention_mask` is 0.",
+        location=next((frame.location for frame in reversed(frames) if frame.is_users), None),
+        figure=Lengths(
+            "text before its padding",
+            tuple((n, lengths.count(n)) for n in sorted(set(lengths))),
+            width,
+            "padded length",
+        ),
+    )
+
+
+def _ignore(scene: Scene, call: ModelCall, pad: int, is_masked: bool) -> Patch:
+    cell = NextCell(scene)
+    summary, padding = _BY_MASK if is_masked else _BY_TOKEN
+    helper = cell.define("ignore_padding", _IGNORE.format(summary=summary, padding=padding.format(pad=pad)))
+    left = int((cell.helper(helper)(call.kwargs)["labels"] != IGNORED).sum())
+    if scene.trainer_run:
+        editor = TrainerEditor(cell)
+        collator = f"{editor.name}.data_collator"
+        editor.insert(f"{collator} = lambda rows, collate={collator}: {helper}(collate(rows))")
+    else:
+        _edit_call(cell, call, helper)
+    return cell.patch(
+        "Label the padding -100",
+        safety="changes-training",
+        effect=f"The loss counts only the text, so it will look higher. {starting_again(cell)}",
+        checked=f"{left:,} labels of the first batch still count",
+    )
+
+
+def _edit_call(cell: NextCell, call: ModelCall, helper: str) -> None:
+    frames = call.moment.frames(cell.scene.notebook) if call.moment else []
+    site = next((frame.site for frame in reversed(frames) if frame.is_users), None)
+    for found in header_of(site.statement) if site else ():
+        spread = [found.at(keyword.value) for keyword in found.node.keywords if keyword.arg is None]
+        labels, mask = found.argument("labels"), found.argument("attention_mask")
+        if labels is not None:
+            mask_text = mask.text if mask else f'{operand(spread[0])}["attention_mask"]' if spread else None
+            known = f', "attention_mask": {mask_text}' if mask_text and "attention_mask" in call.kwargs else ""
+            cell.replace(labels, f'{helper}({{"labels": {labels.text}{known}}})["labels"]')
+            return
+        if len(spread) == 1 and not mask:
+            cell.replace(spread[0], f"{helper}({spread[0].text})")
+            return
+    raise CannotPatch("the labels are passed where the patch cannot see them")

@@ -1,0 +1,136 @@
+"""Cross-entropy is given probabilities, and applies a second softmax to them.
+
+`CrossEntropyLoss` takes raw scores, and does the softmax itself. Given numbers between 0 and 1, its own softmax can
+never be confident, so the loss has a floor: about 1.46 for ten classes. The gradients shrink as well, and the model
+learns slowly or gives up on some classes.
+
+Hand the loss the scores from before the softmax, and apply a softmax only where you want probabilities. `argmax`
+gives the same class either way.
+"""
+
+import ast
+import math
+from typing import Any
+
+from torch import nn
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import CannotPatch, first_of
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import operand
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.rules.silent._calls import expression, location, traced
+from nbguard.scene.batch_fields import value_at
+from nbguard.scene.observed import TracedCall
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site, called_name
+from nbguard.scene.tracing import Use
+
+_REARRANGING = (
+    "View",
+    "UnsafeView",
+    "Reshape",
+    "Transpose",
+    "Permute",
+    "Squeeze",
+    "Unsqueeze",
+    "Slice",
+    "Select",
+    "Clone",
+    "ToCopy",
+    "Alias",
+    "GatherBackward",
+)
+
+
+def check(scene: Scene) -> Finding | None:
+    # `functional.softmax` calls the tensor's method, so of two calls with one result the later is the user's.
+    softmaxes = {call.node: call for call in traced(scene, "softmax")}
+    for loss in traced(scene, "cross_entropy") if softmaxes else ():
+        if softmax := _source(loss.input_node, softmaxes):
+            return _finding(scene, loss, softmax)
+    return None
+
+
+def _source(node: Any, softmaxes: dict[Any, TracedCall]) -> TracedCall | None:
+    while node is not None and node not in softmaxes:
+        name = type(node).__name__
+        if not name.startswith(_REARRANGING) or name == "GatherBackward0":  # DataParallel's gather, not torch.gather
+            return None
+        node = node.next_functions[0][0]
+    return softmaxes.get(node)
+
+
+def _finding(scene: Scene, loss: TracedCall, softmax: TracedCall) -> Finding:
+    classes = loss.shapes[0][min(1, len(loss.shapes[0]) - 1)]
+    floor = math.log(math.e + classes - 1) - 1
+    layer = _layer(scene, softmax)
+    name = f"the layer {code(scene.name_of(layer) or 'Softmax')}, a `Softmax`" if layer else "a `softmax`"
+    patch = first_of(lambda: _remove_call(scene, softmax), lambda: _remove_layer(scene, layer))
+    return Finding(
+        severity="warning",
+        title="a softmax comes before cross-entropy, which applies its own",
+        cause=f"`cross_entropy` is given the output of {name}, and takes the softmax of it again. With {classes:,} "
+        f"classes the loss can then never fall below {floor:.2f}, and the gradients are damped.",
+        facts={"classes": classes, "lowest_loss": round(floor, 2)},
+        patches=(patch,) if patch else (),
+        advice=None if patch else "Give the loss the scores from before the softmax.",
+        location=location(scene, softmax),
+    )
+
+
+def _layer(scene: Scene, softmax: TracedCall) -> nn.Module | None:
+    """The model's own layer, also where a replica of it was called."""
+    layers = [module for model in scene.models for module in model.modules() if isinstance(module, nn.Softmax)]
+    own = [layer for layer in layers if layer is softmax.module]
+    return (own or layers)[-1] if layers and softmax.module is not None else None
+
+
+def _remove_call(scene: Scene, softmax: TracedCall) -> Patch:
+    def could_be(site: Site) -> bool:
+        if not isinstance(site.node, ast.Call):
+            return False
+        callee = site.at(site.node.func)
+        return (
+            called_name(site.node) == "softmax"
+            or called_name(callee.node) == "Softmax"
+            or isinstance(value_at(scene, callee), nn.Softmax)
+        )
+
+    cell, call = NextCell(scene), expression(scene, softmax, could_be)
+    receiver = getattr(call.node.func, "value", None)
+    is_function = (
+        softmax.module is not None or receiver is None or _is_library(Use(call.at(receiver), scene.user_frames[0]))
+    )
+    scores = call.argument("input", 0) if is_function else call.at(call.node.func.value)
+    if scores is None:
+        raise CannotPatch("the scores are not spelt out")
+    cell.replace(call, scores.text if isinstance(call.source.parents[call.node], ast.stmt) else operand(scores))
+    return _patch(cell)
+
+
+def _is_library(receiver: Use) -> bool:
+    return type(receiver.value).__name__ == "module" or receiver.site.text in (
+        "F",
+        "torch",
+        "nn.functional",
+        "torch.nn.functional",
+    )
+
+
+def _remove_layer(scene: Scene, layer: nn.Module | None) -> Patch:
+    cell = NextCell(scene)
+    if layer is None:
+        raise CannotPatch("the softmax is no layer")
+    place = anchor(cell, layer)
+    place.insert(f"{place.name(layer)} = {cell.imported('torch', 'nn')}.Identity()  # was a Softmax")
+    return _patch(cell)
+
+
+def _patch(cell: NextCell) -> Patch:
+    effect = (
+        f"What was a probability is now a raw score; apply `softmax` to it where you need one. {starting_again(cell)}"
+    )
+    return cell.patch("Take the softmax out", safety="changes-training", effect=effect, checked=None)

@@ -1,0 +1,73 @@
+"""Trainer multiplies the loss by the number of GPUs, for a model that had already averaged it.
+
+Trainer passes `num_items_in_batch` to any model whose `forward` accepts extra keywords. A causal language model
+divides its summed loss by that number, so that each GPU returns only its share, and Trainer rightly multiplies the
+mean of the shares by the number of GPUs. But a model that accepts the keyword and ignores it, as many classifiers do,
+returns a full mean from each GPU. Its loss and gradients are then too large by that factor, and it is not divided by
+the number of accumulation steps either. Logged losses mislead, gradient clipping bites sooner, and SGD takes larger
+steps.
+
+    trainer.model_accepts_loss_kwargs = False
+"""
+
+import math
+
+import torch
+from torch import nn
+
+from nbguard.patching.errors import attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import TrainerEditor, starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.scene.isolation import probing
+from nbguard.scene.nested import map_tensors
+from nbguard.scene.observed import ModelCall
+from nbguard.scene.scene import Scene
+
+_KEYWORD = "num_items_in_batch"
+
+
+def check(scene: Scene) -> Finding | None:
+    step = scene.observed
+    if step is None or not step.is_in_depth or not step.loss or scene.trainer_run is None:
+        return None
+    calls = [call for call in step.calls if isinstance(call.model, nn.DataParallel) and _KEYWORD in call.kwargs]
+    returned = [float(call.returned_loss.mean()) for call in calls if call.returned_loss is not None]
+    gpus = len(calls[0].model.device_ids) if returned else 0  # type: ignore[arg-type]
+    if gpus < 2 or not math.isclose(step.loss, gpus * sum(returned), rel_tol=0.02) or not _ignores_keyword(calls[0]):
+        return None
+    mean, name = sum(returned) / len(returned), type(calls[0].model.module).__name__
+    patches = attempts(lambda: _stop_passing(scene))
+    return Finding(
+        severity="warning",
+        title=f"Trainer multiplies the loss by {gpus}, the number of GPUs",
+        cause=f"{code(name)} accepts {code(_KEYWORD)} but ignores it, and returned a mean loss of {mean:.3g}. Trainer "
+        f"takes each of the {gpus} GPUs' losses for a share of the whole, and trained on {step.loss:.3g}. "
+        "The gradients and the logged loss are too large by as much.",
+        facts={"gpus": gpus, "model_loss": round(mean, 4), "trainer_loss": round(step.loss, 4)},
+        patches=patches,
+        advice=None if patches else "Set `trainer.model_accepts_loss_kwargs = False` before training.",
+    )
+
+
+def _ignores_keyword(call: ModelCall) -> bool:
+    """Whether the loss of two rows stays the same when the keyword is doubled."""
+    kwargs = map_tensors(lambda tensor: tensor[:2] if tensor.dim() else tensor, call.kwargs)
+    device, losses = next(call.model.parameters()).device, []
+    for count in (8, 16):
+        with probing(call.model.get_submodule("module")) as model:  # both calls draw the same random numbers
+            losses.append(model(*call.args, **{**kwargs, _KEYWORD: torch.tensor(count, device=device)})["loss"])
+    return bool(torch.allclose(*losses, rtol=1e-3))
+
+
+def _stop_passing(scene: Scene) -> Patch:
+    cell = NextCell(scene)
+    editor = TrainerEditor(cell)
+    editor.insert(f"{editor.name}.model_accepts_loss_kwargs = False")
+    return cell.patch(
+        f"Tell Trainer that the model does not use {code(_KEYWORD)}",
+        safety="changes-training",
+        effect=f"The loss and the gradients are those of one GPU with the same batch. {starting_again(cell)}",
+        checked=f"the model's loss is the same when {code(_KEYWORD)} is doubled",
+    )
