@@ -38,9 +38,12 @@ class Panel:
             print(status_text(status))
             return
         widget, self._widget = self._widget, None
-        show = self._output.display if widget is None else self._output.update
         try:
-            show({"text/plain": status_text(status), "text/html": _html(status, live=False)}, raw=True)
+            forms = {"text/plain": status_text(status), "text/html": _html(status, live=False)}
+            if widget is None:
+                self._output.display(forms, raw=True)
+            else:
+                self._output.update(forms, raw=True)
         finally:
             if widget is not None:
                 close_widget(widget)

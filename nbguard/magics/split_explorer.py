@@ -10,10 +10,10 @@ from typing import Any
 import ipywidgets
 from IPython.display import DisplayHandle, display
 
+from nbguard.batching import MOST_GPUS, SCHEMES, Split
 from nbguard.magics.widgets import widget_forms
 from nbguard.render.split import split_html
-from nbguard.report.split import MOST_GPUS, SCHEMES, Split
-from nbguard.report.split_text import split_text
+from nbguard.render.split_text import split_text
 
 
 class SplitExplorer:

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from nbguard.report.split import MOST_GPUS, Split
+from nbguard.batching import MOST_GPUS, Split
 
 # What is not given: an example with something to see, on two GPUs where there are none.
 _ROWS, _BATCH, _GPUS = 1001, 64, 2
@@ -29,7 +29,7 @@ def split(
 
 def show_split(shown: Split) -> None:
     from nbguard.magics.widgets import has_kernel
-    from nbguard.report.split_text import split_text
+    from nbguard.render.split_text import split_text
 
     if has_kernel():
         from nbguard.magics.split_explorer import SplitExplorer

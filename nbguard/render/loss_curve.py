@@ -1,9 +1,9 @@
 """A loss curve as SVG, written directly: it is redrawn while training waits, where matplotlib would be too slow."""
 
-import math
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite
 
 WIDTH, HEIGHT = 800, 96
 _MARGIN = 5
@@ -24,28 +24,23 @@ class LossCurve:
 
 
 def loss_curve(losses: Sequence[tuple[int, float]]) -> LossCurve:
-    """The line breaks at a loss that is not finite, and a dashed upright marks the place."""
-    finite = [loss for _, loss in losses if math.isfinite(loss)]
-    lowest, highest = min(finite, default=0.0), max(finite, default=0.0)
+    """The line passes over a loss that is not finite, and a dashed upright marks the place."""
+    finite = [point for point in losses if isfinite(point[1])]
+    broken = [step for step, loss in losses if not isfinite(loss)] if len(finite) < len(losses) else []
+    values = [loss for _, loss in finite]
+    lowest, highest = min(values, default=None), max(values, default=None)
     first_step = losses[0][0]
     across = (WIDTH - 2 * _MARGIN) / max(losses[-1][0] - first_step, 1)
-    span = highest / 2 - lowest / 2  # halved, so that it cannot overflow
 
-    line, uprights, pen_is_down = [], [], False
-    for step, loss in losses:
-        x = int(_MARGIN + (step - first_step) * across)
-        if math.isfinite(loss):
-            y = int(_MARGIN + (HEIGHT - 2 * _MARGIN) * ((highest / 2 - loss / 2) / span if span else 0.5))
-            line.append(f"L{x} {y}" if pen_is_down else f"M{x} {y}h.1")  # a lone point shows as a dot
-            pen_is_down = True
-        else:
-            uprights.append(f"M{x} 0V{HEIGHT}")
-            pen_is_down = False
-
-    svg = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" preserveAspectRatio="none">'
-        f'<path d="{"".join(uprights)}" stroke="#e0524d" stroke-dasharray="3 4" {_LINE}/>'
-        f'<path d="{"".join(line)}" stroke="#3d86dc" stroke-width="{1.75 if len(line) > 1 else 6}" {_LINE}/></svg>'
-    )
-    broken = next(step for step, loss in losses if not math.isfinite(loss)) if uprights else None
-    return LossCurve(svg, lowest if finite else None, highest if finite else None, broken)
+    uprights = "".join(f"M{int(_MARGIN + (step - first_step) * across)} 0V{HEIGHT}" for step in broken)
+    paths = f'<path d="{uprights}" stroke="#e0524d" stroke-dasharray="3 4" {_LINE}/>'
+    if lowest is not None and highest is not None:
+        span = highest - lowest
+        is_flat = not 1e-300 < span < 1e300  # also where the arithmetic below would overflow
+        top, down = (HEIGHT // 2, 0.0) if is_flat else (_MARGIN, (HEIGHT - 2 * _MARGIN) / span)
+        left, zero = _MARGIN - first_step * across, top + highest * down
+        points = " ".join([f"{int(left + step * across)},{int(zero - loss * down)}" for step, loss in finite])
+        width = 1.75 if len(finite) > 1 else 6  # with the final stroke, a lone point shows as a dot
+        paths += f'<path d="M{points}h.1" stroke="#3d86dc" stroke-width="{width}" {_LINE}/>'
+    frame = f'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" preserveAspectRatio="none"'
+    return LossCurve(f"<svg {frame}>{paths}</svg>", lowest, highest, broken[0] if broken else None)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from nbguard.render.loss_curve import HEIGHT, loss_curve
 from nbguard.render.views import render_view
 from nbguard.report import status_text
-from nbguard.report.status import NamedShapes, RunStatus
+from nbguard.report.status import GpuStatus, NamedShapes, RunStatus
 
 MOST_INPUTS, MOST_OUTPUTS = 3, 4
 _SEVERITIES = {"stopped": "error", "failed": "error", "interrupted": "warning"}
@@ -22,11 +23,6 @@ class _Columns:
 
 
 def panel_html(status: RunStatus, *, live: bool = False) -> str:
-    lanes, left_out = status_text.shown_lanes(status)
-    groups = (
-        _columns("inputs", (lane.inputs for lane in lanes), MOST_INPUTS),
-        _columns("outputs", (lane.outputs for lane in lanes), MOST_OUTPUTS),
-    )
     return render_view(
         "panel.html",
         status=status,
@@ -35,10 +31,24 @@ def panel_html(status: RunStatus, *, live: bool = False) -> str:
         severity=_SEVERITIES.get(status.state, "warning" if status.warnings else "note"),
         curve=loss_curve(status.losses) if status.losses else None,
         curve_height=HEIGHT,
+        devices=_devices_html(status.gpus) if status.gpus else "",
+    )
+
+
+@lru_cache(maxsize=2)  # the dearest part to draw, and from one redraw to the next it seldom changes
+def _devices_html(gpus: tuple[GpuStatus, ...]) -> str:
+    lanes, left_out = status_text.shown_lanes(gpus)
+    groups = (
+        _columns("inputs", (lane.inputs for lane in lanes), MOST_INPUTS),
+        _columns("outputs", (lane.outputs for lane in lanes), MOST_OUTPUTS),
+    )
+    return render_view(
+        "panel_devices.html",
+        words=status_text,
         lanes=lanes,
         left_out=left_out,
         groups=[group for group in groups if group.names],
-        most_rows=max((lane.rows or 0 for lane in lanes), default=0),
+        most_rows=max(lane.rows or 0 for lane in lanes),
         has_memory=any(lane.memory_used is not None for lane in lanes),
         shape_of=_shape_of,
     )

@@ -1,9 +1,9 @@
 """An epoch's split as HTML. The picture is a table, so it is read aloud, saved and redrawn as cheaply as text."""
 
+from nbguard.batching import Split
+from nbguard.render import split_text
+from nbguard.render.split_grid import split_grid
 from nbguard.render.views import render_view
-from nbguard.report import split_text
-from nbguard.report.split import Split
-from nbguard.report.split_grid import split_grid
 
 _PICTURE_WIDTH = 760
 _DIGIT_WIDTH = 8
@@ -12,7 +12,7 @@ _DIGIT_WIDTH = 8
 def split_html(split: Split, *, with_other_scheme: bool) -> str:
     """Without sliders to switch between the schemes, the other one is wanted in a fold."""
     steps = split.epoch.batches + 1
-    cell_width = _DIGIT_WIDTH * max(len(f"{split.shares(split.batch)[0]:,}"), len(f"{steps:,}") - 1, 4) + 6
+    cell_width = _DIGIT_WIDTH * max(len(f"{split.shares(split.batch)[0]:,}"), len(f"{steps:,}") - 1, 4) + 8
     return render_view(
         "split.html",
         split=split,

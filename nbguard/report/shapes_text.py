@@ -10,7 +10,7 @@ MEANINGS: dict[Mark, str] = {
     "batch": "follows the batch",
     "maybe-batch": "equals the number of rows, maybe by chance",
     "differs": "differs between replicas",
-    "faulty": "differs between replicas, so the outputs cannot be gathered",
+    "faulty": "differs from the first replica's, so the outputs cannot be gathered",
 }
 
 

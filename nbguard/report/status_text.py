@@ -11,7 +11,7 @@ NAME_WIDTH = 24
 
 
 def status_text(status: RunStatus) -> str:
-    lanes, left_out = shown_lanes(status)
+    lanes, left_out = shown_lanes(status.gpus)
     lines = [f"nbguard · {status.state} · {' · '.join([progress(status), *timing(status)])}"]
     details = [describe_losses(status), *map(_lane_text, lanes), left_out]
     details += [f"warning: {sentence(warning)}" for warning in status.warnings]
@@ -65,12 +65,12 @@ def memory_text(gpu: GpuStatus) -> str:
     return _bytes(gpu.memory_used) + (f" of {_bytes(gpu.memory_total)}" if gpu.memory_total else "")
 
 
-def shown_lanes(status: RunStatus) -> tuple[tuple[GpuStatus, ...], str]:
+def shown_lanes(gpus: tuple[GpuStatus, ...]) -> tuple[tuple[GpuStatus, ...], str]:
     """The devices to show, and a note on the others. The last always stays: it gets what is left of a batch."""
-    if len(status.gpus) <= MOST_LANES:
-        return status.gpus, ""
-    hidden = len(status.gpus) - MOST_LANES
-    return (*status.gpus[: MOST_LANES - 1], status.gpus[-1]), f"{counted(hidden, 'more device')} not shown"
+    if len(gpus) <= MOST_LANES:
+        return gpus, ""
+    hidden = len(gpus) - MOST_LANES
+    return (*gpus[: MOST_LANES - 1], gpus[-1]), f"{counted(hidden, 'more device')} not shown"
 
 
 def _lane_text(gpu: GpuStatus) -> str:

@@ -28,7 +28,7 @@ class Call:
     replica: int | None
     module: "weakref.ref[nn.Module] | None" = None  # of an outermost call, to find the user's name for it
     outputs: dict[str, Seen] | None = None  # once it has returned
-    error: tuple[int, type] | None = None  # the identity of what it raised; the error itself would pin its frames
+    error: object = None  # the `identity` of what it raised
     children: list["Call"] = field(default_factory=list)
 
 
@@ -40,6 +40,11 @@ class Step:
     has_weights: bool = False
     rows: int | None = None
     call_count: int = 0
+
+
+def identity(error: BaseException) -> object:
+    """Stands for an error, which would pin its frames if it were kept. An id alone is soon another error's."""
+    return id(error), type(error), tuple(part for part in error.args if type(part) is str)
 
 
 def seen_inputs(module: nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Seen]:

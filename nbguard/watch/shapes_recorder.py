@@ -15,7 +15,7 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from nbguard.watch.shapes_calls import Call, Step, rows_of, seen_inputs, seen_values
+from nbguard.watch.shapes_calls import Call, Step, identity, rows_of, seen_inputs, seen_values
 
 logger = logging.getLogger("nbguard")
 
@@ -60,7 +60,7 @@ class Recorder:
         running = _Running(id(module), id(frame), id(sys.exc_info()[1]))
         try:
             # A checkpointed layer runs again in the backward pass, and a traced one has tensors for sizes.
-            if torch._C._current_graph_task_id() == -1 and not torch.jit.is_tracing():
+            if torch._C._current_graph_task_id() == -1 and not torch._C._is_tracing():
                 self._begin(running, module, args, frame)
         except Exception:
             logger.debug("could not record a module's inputs", exc_info=True)
@@ -73,8 +73,8 @@ class Recorder:
         if running is None or running.call is None:
             return
         error = sys.exc_info()[1]
-        if id(error) != running.handled_id:
-            running.call.error = id(error), type(error)
+        if error is not None and id(error) != running.handled_id:
+            running.call.error = identity(error)
             return
         try:
             running.call.outputs = seen_values(output, "output")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nbguard.report.shapes import Dimension, Mark, ModuleShapes, Outcome, Replica, Side, TensorShape, Value
-from nbguard.watch.shapes_calls import Call, Seen, Step
+from nbguard.watch.shapes_calls import Call, Seen, Step, identity
 from nbguard.watch.shapes_folding import folded
 
 _Key = tuple[str, str, bool, int]  # name, class, whether it is replicated, and which such call of its parent it is
@@ -34,7 +34,7 @@ def failed_calls(step: Step, error: BaseException) -> set[Call]:
     chain: list[BaseException] = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and all(cause is not link for link in chain):
         chain.append(cause)
-    identities = {(id(link), type(link)) for link in chain}
+    identities = set(map(identity, chain))
     failed: set[Call] = set()
     waiting = [call for call in _last_calls(step.calls) if call.error in identities or _is_failed_replica(call, None)]
     while waiting:
@@ -134,8 +134,11 @@ def _shape(seen: Seen, across: Sequence[Seen], observations: Sequence[_Observati
     dimensions = []
     for dim, size in enumerate(seen.sizes):
         mark = _batch_mark(dim, [(rows, other.sizes[dim]) for rows, other in alike])
-        if any(len(other.sizes) != len(seen.sizes) or other.sizes[dim] != size for other in across):
-            mark = "faulty" if is_gathered and dim else mark or "differs"
+        differences = [len(other.sizes) != len(seen.sizes) or other.sizes[dim] != size for other in across]
+        if is_gathered and dim and differences[0]:  # the first replica sets what DataParallel expects
+            mark = "faulty"
+        elif any(differences):
+            mark = mark or "differs"
         dimensions.append(Dimension(size, mark))
     return TensorShape(tuple(dimensions), seen.dtype, seen.device)
 

@@ -3,9 +3,8 @@
 import textwrap
 from dataclasses import replace
 
-from nbguard.batching import evened
-from nbguard.report.split import SCHEMES, Split
-from nbguard.report.split_grid import Column, Share, split_grid
+from nbguard.batching import SCHEMES, Split, evened
+from nbguard.render.split_grid import Column, Share, split_grid
 from nbguard.report.wording import agreeing, counted, summed
 
 _WIDTH = 110
@@ -127,6 +126,6 @@ def _heading(column: Column) -> str:
 
 
 def _cell(column: Column, share: Share) -> str:
-    if column.is_dropped:
+    if column.is_dropped and share.rows:
         return f"({share.rows:,})"
     return "" if column.count > 1 else share_text(share) + " ✗" * share.is_short

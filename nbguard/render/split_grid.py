@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import groupby
 
-from nbguard.report.split import Split
+from nbguard.batching import Split
 
 MOST_LANES = 8
 
@@ -44,6 +44,8 @@ class SplitGrid:
 
 def split_grid(split: Split, most_columns: int) -> SplitGrid:
     columns = _columns(split, most_columns)
+    if not columns:
+        return SplitGrid((), ())
     by_column = [_shares(split, column) for column in columns]
     by_gpu = list(zip(*by_column, strict=True))
     word = "rank " if split.is_distributed else "cuda:"
@@ -51,7 +53,7 @@ def split_grid(split: Split, most_columns: int) -> SplitGrid:
     for _, alike in groupby(range(split.gpus), key=lambda gpu: by_gpu[gpu] if split.gpus > MOST_LANES else gpu):
         first, *others = alike
         lanes.append(Lane(f"{word}{first}" + (f"–{others[-1]}" if others else ""), by_gpu[first]))
-    return SplitGrid(columns, tuple(lanes) if columns else ())
+    return SplitGrid(columns, tuple(lanes))
 
 
 def _columns(split: Split, most: int) -> tuple[Column, ...]:
