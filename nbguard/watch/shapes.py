@@ -55,6 +55,8 @@ class ShapeWatch:
             notes.append(f"There was no step {self._step:,}: the cell ran {counted(step.number, 'step')}.")
         if step.call_count > MOST_CALLS:
             notes.append(f"Only the first {MOST_CALLS:,} module calls of the step were recorded.")
+        if error is not None and "device-side assert" in str(error):
+            notes.append("A GPU reports a failed assert late, so the fault may be in a module above the marked one.")
         replicas = replicas_of(step.calls)
         builder = TreeBuilder(len(replicas), failed_calls(step, error) if error else set(), names)
         others = [other.calls for other in (*recorder.by_rows.values(), recorder.latest) if other is not step]

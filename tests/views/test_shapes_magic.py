@@ -153,6 +153,27 @@ Trainer(model, arguments, train_dataset=rows).train();""")
     assert "layer.0–2: BertLayer ×3" in shown and "last_hidden_state float32 [4*, 6, 8] [4*, 6, 8]" in shown
 
 
+def test_guards_rehearsal_of_the_last_batch_is_no_step(run, gpus):
+    gpus(2)
+    cell = """%%shapes
+%%guard --no-panel
+model = nn.DataParallel(Matcher().cuda())
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+loader = DataLoader(torch.randn(41, 4), batch_size=16)
+for rows in loader:
+    optimizer.zero_grad()
+    model(rows, right=rows)["scores"].mean().backward()
+    optimizer.step()"""
+    shown = run(cell, Exception)
+    assert "GuardError" in shown and "16 rows, split 8 + 8" in shown
+
+
+def test_a_late_device_side_assert_is_not_blamed_on_the_marked_module(run, gpus):
+    gpus(1)
+    cell = "%%shapes\nnn.Sequential(nn.Embedding(3, 4), nn.Linear(4, 4)).cuda()(torch.tensor([7]).cuda()).sum().item()"
+    assert "reports a failed assert late" in run(cell, RuntimeError)
+
+
 def test_transforms_recomputation_and_trial_passes_are_no_steps(run):
     shown = run("""%%shapes
 from torch.utils.checkpoint import checkpoint
