@@ -8,9 +8,11 @@ from nbguard.patching.anchors import Anchor, anchor
 from nbguard.patching.errors import CannotPatch
 from nbguard.patching.loaders import change_loader
 from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import operand
 from nbguard.patching.trainers import TrainerEditor
 from nbguard.scene.kinds import is_arrow, is_tensor
 from nbguard.scene.reach import literal
+from nbguard.scene.tracing import Use
 
 _HELD_BY_CONSUMERS = (".dataset", ".train_dataset", ".eval_dataset")
 
@@ -50,6 +52,37 @@ def replace_datasets(cell: NextCell, datasets: Sequence[Any], change: Callable[[
             )
         elif not feeds and not is_named_by_cell:
             raise CannotPatch("nothing that the patch can edit reads the dataset")
+
+
+def hand_over(cell: NextCell, dataset: Any, change: Callable[[str], str]) -> None:
+    """Give the loaders or the Trainer `change(dataset)`, and leave the user's own name on the dataset as it is.
+
+    This suits a change that must not be made twice, and one that gives another type of dataset.
+    """
+    if cell.scene.trainer_run:
+        _hand_changed_to_trainer(TrainerEditor(cell), dataset, change)
+        return
+    feeds = [feed for feed in cell.scene.feeds if feed.dataset is dataset]
+    if not feeds:
+        raise CannotPatch("no loader reads the dataset")
+    _, name = _own_name(cell, dataset)
+    for feed in feeds:
+        change_loader(cell, feed, dataset=lambda old: change(name if name and old.endswith(".dataset") else old))
+
+
+def _hand_changed_to_trainer(editor: TrainerEditor, dataset: Any, change: Callable[[str], str]) -> None:
+    trainer, caller = editor.run.trainer, editor.run.caller
+    for attribute in ("train_dataset", "eval_dataset"):
+        held = getattr(trainer, attribute)
+        if held is dataset:
+            editor.insert(f"{editor.name}.{attribute} = {change(editor.dataset_name(attribute))}")
+        for key in [key for key, value in held.items() if value is dataset] if isinstance(held, dict) else ():
+            part = f"{editor.name}.{attribute}[{literal(key)}]"
+            editor.insert(f"{part} = {change(part)}")
+    for call in editor.call.scope.calls("evaluate", "predict"):
+        argument = call.argument("eval_dataset", 0) or call.argument("test_dataset")
+        if argument and caller and Use(argument, caller).value is dataset:
+            editor.cell.replace(argument, change(operand(argument)))
 
 
 def _own_name(cell: NextCell, dataset: Any) -> tuple[Anchor | None, str | None]:

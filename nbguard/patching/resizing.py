@@ -8,7 +8,9 @@ from torch import nn
 
 from nbguard.patching.anchors import Anchor
 from nbguard.patching.next_cell import NextCell
+from nbguard.scene.batch_fields import value_at
 from nbguard.scene.kinds import is_optimizer
+from nbguard.scene.loss_sites import loss_sites
 
 _ADD_ROWS = '''
 def add_rows(parameter, rows):
@@ -22,6 +24,7 @@ def also_train(optimizer, layer):
     known = {parameter for group in optimizer.param_groups for parameter in group["params"]}
     optimizer.param_groups[0]["params"] += [p for p in layer.parameters() if p.requires_grad and p not in known]
 '''
+_SIZES = ("num_embeddings", "out_features", "out_channels")
 _METHODS = {torch.float32: "float", torch.float64: "double", torch.float16: "half", torch.bfloat16: "bfloat16"}
 
 
@@ -40,17 +43,26 @@ def resize_pretrained(cell: NextCell, place: Anchor, models: Sequence[Any], rows
     place.insert("\n".join([*lines, *_forget_old_shapes(cell, place, list(grown.values()), replaced)]))
 
 
-def resize_layers(cell: NextCell, place: Anchor, layers: Sequence[nn.Embedding | nn.Linear], rows: str) -> None:
+def resize_layers(cell: NextCell, place: Anchor, layers: Sequence[nn.Module], rows: str) -> None:
     """Grow plain embedding tables, and the output layers that score the same ids, keeping any ties."""
     add_rows = cell.define("add_rows", _ADD_ROWS.format(torch=cell.imported("torch")))
     lines = []
     for layer in layers:
         name = place.name(layer)
         lines += [f"{add_rows}({name}.{part}, {rows})" for part, _ in layer.named_parameters()]
-        lines.append(f"{name}.{'num_embeddings' if isinstance(layer, nn.Embedding) else 'out_features'} = {rows}")
+        lines += [f"{name}.{size} = {rows}" for size in _SIZES if size in vars(layer)]
     place.insert(
         "\n".join([*lines, *_forget_old_shapes(cell, place, [(layer, place.name(layer)) for layer in layers], [])])
     )
+
+
+def widen_views(cell: NextCell, old: int, new: str) -> None:
+    """Let each `scores.view(-1, width)` in a loss call follow an output layer that has grown."""
+    for site in cell.scene.shared(loss_sites):
+        for call in site.scores.calls("view", "reshape"):
+            width = call.at(call.node.args[-1]) if len(call.node.args) == 2 else None
+            if width and "shape" not in width.text and value_at(cell.scene, width) == old:
+                cell.replace(width, new)
 
 
 def _forget_old_shapes(

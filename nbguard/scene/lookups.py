@@ -37,6 +37,24 @@ class Lookup:
         found: list[int] = self.ids[(self.ids < 0) | (self.ids >= self.size)].unique().tolist()
         return found
 
+    def tables(self, models: Sequence[nn.Module]) -> list[Table]:
+        """The table that was read. A replica reads a copy, so then these are the tables of that shape."""
+        tables = all_tables(models)
+        same = [table for table in tables if table.weight is self.weight]
+        return same or [table for table in tables if table.weight.shape == self.weight.shape]
+
+
+def all_tables(models: Sequence[nn.Module]) -> list[Table]:
+    return [module for model in models for module in model.modules() if isinstance(module, Table)]
+
+
+def layers_over(table: Table, models: Sequence[nn.Module]) -> list[nn.Module]:
+    """A plain table, and the layer that scores the same ids if the model ends in one."""
+    root = next(root for root in models if any(module is table for module in root.modules()))
+    linears = [module for module in root.modules() if isinstance(module, nn.Linear)]
+    size = len(table.weight)
+    return [table, *(m for m in linears if m.weight is table.weight or (m is linears[-1] and m.out_features == size))]
+
 
 def input_table(model: Any) -> Table | None:
     """The token table of a transformers model; None for one that reads no tokens."""

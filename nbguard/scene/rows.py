@@ -1,64 +1,67 @@
 """Read a dataset's fields in bulk where it allows that, and row by row within a time budget where it does not."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import IterableDataset, TensorDataset
 
+from nbguard.progress import progress
 from nbguard.scene.isolation import undisturbed, unnoticed
 from nbguard.scene.kinds import is_a, is_arrow
-from nbguard.scene.nested import Keys, spelt
-from nbguard.settings import settings
+from nbguard.scene.nested import Keys
+from nbguard.scene.search_budget import Search, current_search
+from nbguard.scene.slabs import Array, Slab, as_array, fields, slab_of_arrow, slab_of_rows, slab_of_tensor
+from nbguard.scene.views import Collated, behind_subsets, parts_of
 
-BULK_ROWS = 4096
-SLOW_ROWS = 128
+__all__ = ["Array", "Scan", "Slab", "as_array", "fields", "read_rows", "row_count"]
 
-Array = NDArray[Any]
+BULK_ROWS = 8192
+SLOW_ROWS = 1024
+PIECE_BYTES = 8 * 2**20
+PIECE_SECONDS = 0.2  # how often the progress bar hears from a slow dataset
+KEPT_BYTES = 64 * 2**20
 
 
-@dataclass(frozen=True)
-class Slab:
-    """One field of some consecutive rows: all their values end to end, and where each row's values begin."""
+@dataclass
+class _Record:
+    """What was read of a slow dataset, for the next rule that asks. The largest fields are let go when it is full."""
 
-    keys: Keys
-    first_row: int
-    values: Array  # numbers, or objects where the field is text
-    offsets: Array  # one more than there are rows
-    is_sequence: bool
+    dataset: Any  # held, so that its id stays its own
+    slabs: list[Slab] = field(default_factory=list)
+    rows_read: int = 0
+    unreadable: int = 0
+    sizes: Counter[Keys] = field(default_factory=Counter)
+    dropped: set[Keys] = field(default_factory=set)
 
-    @property
-    def name(self) -> str:
-        return spelt(self.keys, "row")
-
-    @property
-    def lengths(self) -> Array:
-        return np.diff(self.offsets)
-
-    @property
-    def holds_integers(self) -> bool:
-        return self.values.dtype.kind in "iu"
-
-    @property
-    def holds_text(self) -> bool:
-        return self.values.dtype.kind == "O"
-
-    def rows_of(self, chosen: Array) -> Array:
-        """The dataset rows that hold the values which a mask over `values` chooses."""
-        return np.unique(np.searchsorted(self.offsets, np.flatnonzero(chosen), side="right") - 1) + self.first_row
+    def keep(self, slabs: list[Slab]) -> None:
+        for slab in (slab for slab in slabs if slab.keys not in self.dropped):
+            self.slabs.append(slab)
+            self.sizes[slab.keys] += slab.values.nbytes
+        while self.sizes.total() > KEPT_BYTES:
+            [(largest, _)] = self.sizes.most_common(1)
+            del self.sizes[largest]
+            self.dropped.add(largest)
+            self.slabs = [slab for slab in self.slabs if slab.keys != largest]
 
 
 @dataclass
 class Scan:
-    """One pass over a dataset. After it, `rows_read` says how far it got."""
+    """One pass over a dataset. After it, `rows_read` says how far it got, and `unreadable` how many rows raised.
+
+    A stream is never read: there is no telling whether that would use it up.
+    """
 
     dataset: Any
     wanted: Callable[[Keys], bool] = lambda keys: True
+    with_text: bool = True
+    search: Search = field(default_factory=current_search, repr=False)
     rows_read: int = field(default=0, init=False)
+    unreadable: int = field(default=0, init=False)
 
     @property
     def total(self) -> int:
@@ -69,51 +72,75 @@ class Scan:
         return 0 < self.total == self.rows_read
 
     def __iter__(self) -> Iterator[Slab]:
-        if not self.total:
+        self.rows_read = self.unreadable = 0
+        total = self.total
+        if not total:
             return
-        if is_arrow(self.dataset) and self.dataset.format["type"] != "custom":
-            yield from self._arrow()
-        elif (columns := _whole_tensors(self.dataset)) is not None:
-            yield from self._tensors(columns)
-        else:
-            yield from self._row_by_row()
+        with progress("searching the dataset", total) as advance:
+            for piece in self._pieces(total):
+                advance(self.rows_read)
+                yield from (s for s in piece if s and self.wanted(s.keys) and (self.with_text or not s.holds_text))
 
-    def _arrow(self) -> Iterator[Slab]:
-        names = [name for name in self.dataset.format["columns"] or self.dataset.column_names if self.wanted((name,))]
-        table = self.dataset.with_format("arrow", columns=names)
-        for start in range(0, self.total if names else 0, BULK_ROWS):
-            piece = table[start : start + BULK_ROWS]
-            yield from filter(None, (_arrow_slab(name, start, piece.column(name).combine_chunks()) for name in names))
-        self.rows_read = self.total
+    def _pieces(self, total: int) -> Iterator[list[Slab | None] | list[Slab]]:
+        source, kept = behind_subsets(self.dataset)
+        if is_arrow(source) and source.format["type"] != "custom":
+            return self._arrow(source, kept, total)
+        if (columns := _whole_tensors(source)) is not None:
+            return self._tensors(columns, kept, total)
+        return self._row_by_row(total)
 
-    def _tensors(self, columns: dict[Keys, Any]) -> Iterator[Slab]:
-        for start in range(0, self.total, BULK_ROWS):
-            for keys, column in columns.items():
-                values = as_array(column[start : start + BULK_ROWS]) if self.wanted(keys) else None
-                if values is not None:
-                    offsets = np.arange(len(values) + 1) * (values.size // len(values))
-                    yield Slab(keys, start, values.reshape(-1), offsets, values.ndim > 1)
-        self.rows_read = self.total
+    def _steps(self, kept: Array | None, total: int, row_bytes: int) -> Iterator[tuple[int, Any]]:
+        """Each piece's first row, and the index that takes the piece from the source."""
+        step = min(BULK_ROWS, PIECE_BYTES // max(row_bytes, 1) + 1)
+        for start in range(0, total, step):
+            self.rows_read = min(start + step, total)
+            yield start, slice(start, start + step) if kept is None else kept[start : start + step].tolist()
 
-    def _row_by_row(self) -> Iterator[Slab]:
-        deadline = time.monotonic() + settings.search_seconds
-        with undisturbed(), unnoticed(self.dataset):
-            while self.rows_read < self.total and time.monotonic() < deadline:
-                start = self.rows_read
-                rows: list[dict[Keys, Array]] = []
-                while len(rows) < SLOW_ROWS and start + len(rows) < self.total and time.monotonic() < deadline:
-                    rows.append(self._fields(start + len(rows)))
-                self.rows_read += len(rows)
-                for keys in dict.fromkeys(keys for row in rows for keys in row):
-                    yield _joined(keys, start, [row.get(keys) for row in rows])
+    def _arrow(self, source: Any, kept: Array | None, total: int) -> Iterator[list[Slab | None]]:
+        shown = None if source.format["output_all_columns"] else source.format["columns"]
+        names = [name for name in shown or source.column_names if self.wanted((name,))]
+        if not names:
+            self.rows_read = total
+            return
+        table = source.with_format("arrow", columns=names)
+        sample = table[:64]
+        for start, index in self._steps(kept, total, sample.nbytes // len(sample)):
+            piece = table[index]
+            yield [slab_of_arrow(n, start, piece.column(n).combine_chunks(), with_text=self.with_text) for n in names]
 
-    def _fields(self, index: int) -> dict[Keys, Array]:
-        try:
-            found = fields(self.dataset[index])
-        except Exception:
-            return {}  # an unreadable row is another rule's business
-        arrays = {keys: as_array(value) for keys, value in found.items() if self.wanted(keys)}
-        return {keys: array for keys, array in arrays.items() if array is not None}
+    def _tensors(self, columns: dict[Keys, Any], kept: Array | None, total: int) -> Iterator[list[Slab | None]]:
+        wanted = {keys: column for keys, column in columns.items() if self.wanted(keys) and _is_readable(column)}
+        for start, index in self._steps(kept, total, sum(column.nbytes // len(column) for column in wanted.values())):
+            yield [slab_of_tensor(keys, start, column[index]) for keys, column in wanted.items()]
+
+    def _row_by_row(self, total: int) -> Iterator[list[Slab]]:
+        record = self.search.records.setdefault(id(self.dataset), _Record(self.dataset))
+        if any(map(self.wanted, record.dropped)):
+            record = _Record(self.dataset)
+        self.rows_read, self.unreadable = record.rows_read, record.unreadable
+        yield list(record.slabs)
+        while self.rows_read < total and self.search.seconds_left > 0:
+            start, rows = self.rows_read, self._next_rows(total)
+            names = dict.fromkeys(keys for row in rows for keys in row or ())
+            slabs = [slab_of_rows(keys, start, [(row or {}).get(keys) for row in rows]) for keys in names]
+            self.rows_read += len(rows)
+            self.unreadable += sum(row is None for row in rows)
+            if record.rows_read == start:  # unless a scan inside this one's loop has gone ahead
+                record.keep(slabs)
+                record.rows_read, record.unreadable = self.rows_read, self.unreadable
+            yield slabs
+
+    def _next_rows(self, total: int) -> list[dict[Keys, Array] | None]:
+        rows: list[dict[Keys, Array] | None] = []
+        size, pause = 0, time.monotonic() + PIECE_SECONDS
+        # The user's state is put back after every piece, as the caller may never ask for the next.
+        with undisturbed(), unnoticed(*parts_of(self.dataset)), self.search.spending():
+            for index in range(self.rows_read, min(self.rows_read + SLOW_ROWS, total)):
+                rows.append(row := _arrays(self.dataset, index))
+                size += sum(array.nbytes for array in (row or {}).values())
+                if size > PIECE_BYTES or time.monotonic() > pause:
+                    break
+        return rows
 
 
 def row_count(dataset: Any) -> int | None:
@@ -129,31 +156,23 @@ def row_count(dataset: Any) -> int | None:
         return None
 
 
-def fields(row: Any, keys: Keys = ()) -> dict[Keys, Any]:
-    """The parts of one row. A list of numbers is one part."""
-    if isinstance(row, Mapping) and len(keys) < 3:
-        items = list(row.items())
-    elif isinstance(row, tuple) or (isinstance(row, list) and not keys and row and not np.isscalar(row[0])):
-        items = list(enumerate(row[:32]))
-    else:
-        return {keys: row}
-    return {inner: part for key, item in items for inner, part in fields(item, (*keys, key)).items()}
-
-
-def as_array(value: Any) -> Array | None:
-    """Numbers or text as an array; None for anything else, and for values on a device that cannot be read."""
+def read_rows(dataset: Any, rows: list[int], seconds: float = 1.0) -> list[Any]:
+    """A few rows as the dataset gives them, unnoticed. The list ends where one raises or the time is up."""
+    found: list[Any] = []
     try:
-        if isinstance(value, Tensor):
-            value = value.detach().cpu()
-            return np.asarray(value.float() if value.is_floating_point() and value.element_size() < 4 else value)
-        if isinstance(value, str):
-            return np.array(value, dtype=object)
-        array = np.asarray(value) if isinstance(value, list | int | float | np.ndarray | np.generic) else None
+        with undisturbed(), unnoticed(*parts_of(dataset)), Search(seconds).spending():
+            found.extend(dataset[row] for row in rows)
     except Exception:
-        return None
-    if array is not None and array.dtype.kind == "U":
-        return array.astype(object)
-    return array if array is not None and array.dtype.kind in "biuf" else None
+        return found
+    return found
+
+
+def _arrays(dataset: Any, index: int) -> dict[Keys, Array] | None:
+    try:
+        found = dataset.fields(index) if isinstance(dataset, Collated) else fields(dataset[index])
+    except Exception:
+        return None  # an unreadable row is another rule's business
+    return {keys: array for keys, value in found.items() if (array := as_array(value)) is not None}
 
 
 def _whole_tensors(dataset: Any) -> dict[Keys, Any] | None:
@@ -162,23 +181,9 @@ def _whole_tensors(dataset: Any) -> dict[Keys, Any] | None:
     return {(): dataset} if isinstance(dataset, Tensor | np.ndarray) else None
 
 
-def _joined(keys: Keys, first_row: int, arrays: list[Array | None]) -> Slab:
-    filled = [array.reshape(-1) for array in arrays if array is not None and array.size]
-    offsets = np.cumsum([0, *(0 if array is None else array.size for array in arrays)])
-    values = np.concatenate(filled) if filled else np.zeros(0, dtype=np.int64)
-    return Slab(keys, first_row, values, offsets, any(array is not None and array.ndim > 0 for array in arrays))
-
-
-def _arrow_slab(name: str, first_row: int, column: Any) -> Slab | None:
-    import pyarrow as pa
-
-    offsets, is_sequence = np.arange(len(column) + 1), False
-    while (
-        pa.types.is_list(column.type) or pa.types.is_large_list(column.type) or pa.types.is_fixed_size_list(column.type)
-    ):
-        lengths = column.value_lengths().fill_null(0).to_numpy()
-        offsets, column, is_sequence = np.concatenate([[0], np.cumsum(lengths)])[offsets], column.flatten(), True
-    readable = (pa.types.is_integer, pa.types.is_floating, pa.types.is_string, pa.types.is_large_string)
-    if not any(is_kind(column.type) for is_kind in readable):
-        return None
-    return Slab((name,), first_row, column.to_numpy(zero_copy_only=False), offsets, is_sequence)
+def _is_readable(column: Any) -> bool:
+    """False for a tensor on a GPU that an assert has ruined."""
+    try:
+        return as_array(column[:1]) is not None
+    except RuntimeError:
+        return False

@@ -6,26 +6,26 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from nbguard.patching.anchors import anchor
 from nbguard.patching.errors import CannotPatch, attempts
 from nbguard.patching.next_cell import NextCell
-from nbguard.patching.resizing import resize_layers, resize_pretrained
+from nbguard.patching.resizing import resize_layers, resize_pretrained, widen_views
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import IdRange
 from nbguard.report.wording import agreeing, code, counted, listed
+from nbguard.scene.columns import search_of
 from nbguard.scene.isolation import undisturbed, unnoticed
 from nbguard.scene.kinds import is_tokenizer
-from nbguard.scene.lookups import Table, token_tables
+from nbguard.scene.lookups import Table, layers_over, token_tables
 from nbguard.scene.nested import Keys, tensors
 from nbguard.scene.rows import Scan, Slab, row_count
 from nbguard.scene.scene import Scene
+from nbguard.scene.whereabouts import RESTART
 
 MOST_SHOWN = 5
-RESTART = "The failed lookup ruined the GPU's context, so restart the kernel and run the cells above before the patch."
-_SHAPING_CALLS = ("add_tokens", "add_special_tokens", "resize_token_embeddings", "load_state_dict")
+SHAPING_CALLS = ("add_tokens", "add_special_tokens", "resize_token_embeddings", "load_state_dict")
 
 
 @dataclass
@@ -52,9 +52,9 @@ class NewTokens:
         if not (failed or scene.device_is_lost):
             return None
         for table, model in (found for root in scene.models for found in token_tables(root)):
-            if lookup and table.weight is not lookup.weight:
+            if lookup and table not in lookup.tables(scene.models):
                 continue
-            for tokenizer in _tokenizers(scene):
+            for tokenizer in tokenizers_in(scene):
                 beyond = range(len(table.weight), len(tokenizer))
                 # Ids from the base vocabulary would mean a tokenizer from another checkpoint, which no resize mends.
                 if beyond and set(failed) <= set(beyond) <= set(tokenizer.added_tokens_decoder):
@@ -80,7 +80,7 @@ class NewTokens:
     def sightings(self) -> Sightings:
         found = Sightings()
         for dataset in self.scene.datasets:
-            scan, largest = Scan(dataset, _may_hold_tokens), -1
+            scan, largest = Scan(dataset, may_hold_tokens, search=search_of(self.scene)), -1
             for slab in scan:
                 if slab.holds_integers and slab.is_sequence and slab.values.size:
                     chosen = (slab.values >= self.size) & (slab.values < self.needed)
@@ -96,7 +96,7 @@ class NewTokens:
     def _search_text(self, dataset: Any, found: Sightings) -> None:
         """For rows that are tokenised only as they are batched."""
         spellings = [str(self.tokenizer.added_tokens_decoder[index]).lower() for index in range(self.size, self.needed)]
-        for row, text in _texts(Scan(dataset)):
+        for row, text in _texts(Scan(dataset, search=search_of(self.scene))):
             lowered = text.lower()
             if any(spelling in lowered for spelling in spellings):
                 ids = {index for index in self.tokenizer.encode(text, verbose=False) if index >= self.size}
@@ -121,7 +121,7 @@ class NewTokens:
                 tensor.device.type == "cpu"
                 and tensor.dim() > 1
                 and not tensor.is_floating_point()
-                and _may_hold_tokens(keys[1:])
+                and may_hold_tokens(keys[1:])
             ):
                 found.update(tensor[(tensor >= self.size) & (tensor < self.needed)].tolist())
         return sorted(found)
@@ -184,10 +184,12 @@ class NewTokens:
         cell, run = NextCell(self.scene), self.scene.trainer_run
         if run and run.trainer.model_init:
             raise CannotPatch("Trainer makes the model anew")
-        targets = self.sharers if self.model else self._plain_layers()
-        place = anchor(cell, *targets, after_calls=_SHAPING_CALLS)
+        targets = self.sharers if self.model else layers_over(self.table, self.scene.models)
+        place = anchor(cell, *targets, after_calls=SHAPING_CALLS)
         rows = f"len({path})" if (path := place.path(self.tokenizer)) else str(self.needed)
         (resize_pretrained if self.model else resize_layers)(cell, place, targets, rows)
+        if not self.model and len(targets) > 1:
+            widen_views(cell, self.size, str(self.needed))
         new = self.needed - self.size
         effect = f"The old rows keep their weights; the {counted(new, 'new one')} "
         effect += (
@@ -206,23 +208,14 @@ class NewTokens:
             checked=checked and f"{checked}, which fits {self.needed:,} rows",
         )
 
-    def _plain_layers(self) -> list[Any]:
-        """The table, and the layer that scores the same ids if the model ends in one."""
-        root = next(root for root in self.scene.models if any(module is self.table for module in root.modules()))
-        linears = [module for module in root.modules() if isinstance(module, nn.Linear)]
-        heads = [
-            m for m in linears if m.weight is self.table.weight or (m is linears[-1] and m.out_features == self.size)
-        ]
-        return [self.table, *heads]
 
-
-def _tokenizers(scene: Scene) -> Iterator[Any]:
+def tokenizers_in(scene: Scene) -> Iterator[Any]:
     yield from scene.live(is_tokenizer)
     for module in (module for root in scene.models for module in root.modules()):
         yield from filter(is_tokenizer, vars(module).values())
 
 
-def _may_hold_tokens(keys: Keys) -> bool:
+def may_hold_tokens(keys: Keys) -> bool:
     name = next((key for key in reversed(keys) if isinstance(key, str)), "ids").lower()
     is_other_kind = any(word in name for word in ("mask", "type", "position", "offset", "word_id"))
     return not is_other_kind

@@ -1,0 +1,202 @@
+"""Patches that change a field in every row of the user's datasets, or leave some rows out."""
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils.data import TensorDataset
+
+from nbguard.patching.data import hand_over, replace_datasets
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.scene.columns import Column
+from nbguard.scene.kinds import is_arrow, is_tensor
+from nbguard.scene.nested import Keys
+from nbguard.scene.reach import literal
+from nbguard.scene.rows import fields, read_rows
+from nbguard.scene.source import called_name
+
+# From the code for a field, and a sample of it, to the code for what it should become.
+FieldChange = Callable[[str, Any], str]
+
+_MAPPED = '''
+class Mapped({base}):
+    """A dataset whose rows pass through a function."""
+
+    def __init__(self, dataset, change):
+        self.dataset, self.change = dataset, change
+
+    def __len__(self):
+        return len(self.dataset)
+
+    def __getitem__(self, index):
+        return self.change(self.dataset[index])
+'''
+_WINDOWS = '''
+class Windows({base}):
+    """Each row of a dataset as {pieces} rows of {size} tokens."""
+
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __len__(self):
+        return len(self.dataset) * {pieces}
+
+    def __getitem__(self, index):
+        row, start = self.dataset[index // {pieces}], index % {pieces} * {size}
+        part = slice(start, start + {size})
+        return {piece}
+'''
+_ROWS_WHERE = """
+def rows_where(dataset, is_wanted):
+    kept = [index for index in range(len(dataset)) if is_wanted(dataset[index])]
+    return {subset}(dataset, kept)
+"""
+
+
+def sample_row(column: Column, row: int = 0) -> Any:
+    rows = read_rows(column.dataset, [row]) if column.is_stored else []
+    if not rows:
+        raise CannotPatch("the field is in no row that can be read")
+    return rows[0]
+
+
+def field_code(keys: Keys) -> str:
+    return "row" + "".join(f"[{literal(key)}]" for key in keys)
+
+
+def each_value(formula: Callable[[str], str]) -> FieldChange:
+    """Apply arithmetic to a number, a tensor or an array as a whole, and to a list item by item."""
+
+    def change(code: str, sample: Any, depth: int = 0) -> str:
+        if not isinstance(sample, list):
+            return formula(code)
+        inner = sample[0] if sample else 0
+        item = f"part{depth or ''}" if isinstance(inner, list) else "value"
+        return f"[{change(item, inner, depth + 1)} for {item} in {code}]"
+
+    return change
+
+
+def change_fields(
+    cell: NextCell, columns: Sequence[Column], wish: str, changes: Mapping[Keys, FieldChange], row: int
+) -> dict[Keys, Any]:
+    """Have the run read these columns' datasets with some fields changed. Returns what one row then holds."""
+    _require_every_loader(cell)
+    sample = sample_row(columns[0], row)
+    changed = _rebuilt(sample, (), changes)
+
+    def mapped(dataset: Any, name: str) -> str:
+        if edited := _edited_constructor(dataset, name, changes):
+            return edited
+        return _mapped(cell, dataset, cell.define(wish, f"def {wish}(row):\n    return {changed}"), name)
+
+    for dataset in _datasets(columns):
+        hand_over(cell, dataset, partial(mapped, dataset))
+    return fields(_tried(changed, sample))
+
+
+def split_rows(cell: NextCell, columns: Sequence[Column], keys: Sequence[Keys], pieces: int, size: int) -> None:
+    """Have the run read each row as several shorter ones."""
+    _require_every_loader(cell)
+    piece = _rebuilt(sample_row(columns[0]), (), dict.fromkeys(keys, lambda code, _: f"{code}[part]"))
+    base = cell.imported("torch") + ".utils.data.Dataset"
+    windows = cell.define("Windows", _WINDOWS.format(base=base, pieces=pieces, size=size, piece=_deeper(piece)))
+    for dataset in _datasets(columns):
+        hand_over(cell, dataset, lambda name: f"{windows}({name})")
+
+
+def keep_rows(cell: NextCell, columns: Sequence[Column], wish: str, condition: str, bad_row: int) -> None:
+    """Have the run read only the rows for which `condition`, an expression in `row`, holds."""
+    _require_every_loader(cell)
+    helper = cell.define(wish, f"def {wish}(row):\n    return {condition}")
+    if _tried(condition, sample_row(columns[0], bad_row)):
+        raise CannotPatch("the filter keeps the faulty row")
+    for dataset in _datasets(columns):
+        change = partial(_filtered, cell, dataset, helper)
+        if _is_plain_arrow(dataset) or type(dataset) is list:
+            replace_datasets(cell, [dataset], change)
+        else:
+            hand_over(cell, dataset, change)
+
+
+def _datasets(columns: Sequence[Column]) -> list[Any]:
+    return list({id(column.dataset): column.dataset for column in columns}.values())
+
+
+def _deeper(code: str) -> str:
+    return code.replace("\n", "\n    ")
+
+
+def _edited_constructor(dataset: Any, name: str, changes: Mapping[Keys, FieldChange]) -> str | None:
+    """`TensorDataset(x, y - 1)`, where the dataset is spelt out as `TensorDataset(x, y)`."""
+    call = ast.parse(name, mode="eval").body
+    if type(dataset) is not TensorDataset or not isinstance(call, ast.Call) or called_name(call) != "TensorDataset":
+        return None
+    if not all(isinstance(argument, ast.Name | ast.Subscript | ast.Attribute) for argument in call.args):
+        return None
+    arguments = [
+        changes.get((index,), lambda code, _: code)(ast.unparse(argument), tensor[0])
+        for index, (argument, tensor) in enumerate(zip(call.args, dataset.tensors, strict=True))
+    ]
+    return f"{ast.unparse(call.func)}({', '.join(arguments)})"
+
+
+def _require_every_loader(cell: NextCell) -> None:
+    scene = cell.scene
+    made = {call for code in scene.running_code for call in code.calls("DataLoader")}
+    if not scene.trainer_run and (not scene.feed or len(made) > len(scene.feeds)):
+        raise CannotPatch("the code reads data that the patch cannot reach")
+
+
+def _tried(expression: str, row: Any) -> Any:
+    try:
+        return eval(expression, {"torch": torch, "row": row})
+    except Exception as error:
+        raise CannotPatch("the helper fails on the faulty row") from error
+
+
+def _rebuilt(sample: Any, keys: Keys, changes: Mapping[Keys, FieldChange]) -> str:
+    code = field_code(keys)
+    changed = dict.fromkeys(path[len(keys)] for path in changes if path[: len(keys)] == keys and path != keys)
+    if keys in changes:
+        return changes[keys](code, sample)
+    if not changed:
+        return code
+    if isinstance(sample, Mapping):
+        entries = [f"{literal(key)}: {_rebuilt(sample[key], (*keys, key), changes)}" for key in changed]
+        if len(entries) == 1:
+            return f"{{**{code}, {entries[0]}}}"
+        return "{\n" + "".join(f"        {entry},\n" for entry in (f"**{code}", *entries)) + "    }"
+    if type(sample) not in (tuple, list):
+        raise CannotPatch("the row is of a type of its own")
+    items = [_rebuilt(item, (*keys, index), changes) for index, item in enumerate(sample)]
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def _is_plain_arrow(dataset: Any) -> bool:
+    return is_arrow(dataset) and dataset.format["type"] != "custom"
+
+
+def _mapped(cell: NextCell, dataset: Any, helper: str, name: str) -> str:
+    if _is_plain_arrow(dataset):
+        return f"{name}.map({helper})"
+    if type(dataset) is list:
+        return f"[{helper}(row) for row in {name}]"
+    if type(dataset) is TensorDataset:
+        return f"{cell.imported('torch.utils.data', 'TensorDataset')}(*{helper}({name}.tensors))"
+    if is_tensor(dataset):
+        return f"{helper}({name})"
+    base = cell.imported("torch") + ".utils.data.Dataset"
+    return f"{cell.define('Mapped', _MAPPED.format(base=base))}({name}, {helper})"
+
+
+def _filtered(cell: NextCell, dataset: Any, helper: str, name: str) -> str:
+    if _is_plain_arrow(dataset):
+        return f"{name}.filter({helper})"
+    if type(dataset) is list:
+        return f"[row for row in {name} if {helper}(row)]"
+    subset = cell.imported("torch.utils.data", "Subset")
+    return f"{cell.define('rows_where', _ROWS_WHERE.format(subset=subset))}({name}, {helper})"

@@ -1,0 +1,130 @@
+"""A label for "ignore this", such as -100, that has got into a model's inputs."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nbguard.rules.indices._new_tokens import tokenizers_in
+from nbguard.rules.indices._tables import FedTable, failed_table, fed_tables
+from nbguard.scene.batch_fields import value_at
+from nbguard.scene.columns import collated, collator_of
+from nbguard.scene.lookups import Lookup
+from nbguard.scene.nested import tensors
+from nbguard.scene.rows import read_rows
+from nbguard.scene.scene import Scene
+from nbguard.scene.slabs import as_array
+from nbguard.scene.source import Site, called_name
+from nbguard.scene.views import Batches, parts_of
+
+IGNORED = -100
+_VIEWS = ("detach", "view", "squeeze", "unsqueeze", "contiguous", "reshape", "flatten", "long", "to")
+
+
+@dataclass(frozen=True)
+class Alias:
+    """`labels = inputs`, and the later statement that writes into `labels`."""
+
+    target: str
+    value: Site
+    write: Site
+
+
+@dataclass(eq=False)
+class Masking:
+    fed: FedTable
+    marker: int
+
+    @classmethod
+    def find(cls, scene: Scene) -> "Masking | None":
+        fed = scene.shared(failed_table) or _masked_by_collator(scene)
+        if fed is None or fed.low >= 0 or fed.is_for_segments:
+            return None
+        found = cls(fed, fed.low)
+        return found if fed.low == IGNORED or found.alias or (fed.low == -1 and found.is_padding) else None
+
+    @cached_property
+    def alias(self) -> Alias | None:
+        scene = self.fed.scene
+        return next(
+            (alias for scope in _code_behind_batches(scene) for alias in aliases(scene, scope, self.marker)), None
+        )
+
+    @cached_property
+    def is_padding(self) -> bool:
+        """Whether the marker only ever fills up the end of a sequence."""
+        ids = as_array(self.fed.lookup.ids) if self.fed.lookup else None
+        hits, column = self.fed.hits, self.fed.column
+        if ids is not None and ids.ndim == 2 and ids.shape[1] > 1:
+            rows = list(ids)
+        else:
+            rows = (
+                [np.array(column.values_of(row)) for row in hits.rows] if hits and column and column.longest > 1 else []
+            )
+        return bool(rows) and all(row[0] >= 0 and (np.diff((row < 0) * 1) >= 0).all() for row in rows)
+
+    @property
+    def pad_id(self) -> int | None:
+        fed = self.fed
+        known = [fed.table.padding_idx, *(tokenizer.pad_token_id for tokenizer in tokenizers_in(fed.scene))]
+        return next((index for index in known if index is not None and index < fed.size), None)
+
+
+def _masked_by_collator(scene: Scene) -> FedTable | None:
+    """With the GPU lost: a row alone is never padded, but the loop may still hold the batch on the CPU."""
+    if not scene.device_is_lost:
+        return None
+    for fed in scene.shared(fed_tables):
+        for batch in _batches(scene) if fed.owner else ():
+            ids = tensors(batch).get(("input_ids",))
+            if ids is not None and ids.device.type == "cpu" and ids.min() < 0:
+                return FedTable(scene, fed.table, fed.owner, False, Lookup(ids, fed.table.weight))
+    return None
+
+
+def _batches(scene: Scene) -> list[object]:
+    view = scene.shared(collated)
+    again = read_rows(Batches(view.dataset, view.collate), list(range(8))) if view else []
+    return [*(value for _, value in scene.mentioned), *again]
+
+
+def _code_behind_batches(scene: Scene) -> list[Site]:
+    collate = collator_of(scene)
+    readers = [*(part for dataset in scene.datasets for part in parts_of(dataset)), collate]
+    readers += [getattr(collate, "data_collator", None), getattr(collate, "func", None)]
+    scopes = [*(site for reader in readers for site in scene.definitions(reader)), *scene.running_code]
+    # Stored rows may have been spoilt by a cell that ran long ago.
+    return list(dict.fromkeys([*scopes, *(cell.root for cell in reversed(scene.notebook.cells))]))
+
+
+def aliases(scene: Scene, scope: Site, marker: int) -> Iterator[Alias]:
+    for write, written in _writes(scene, scope, marker):
+        name = ast.unparse(written)
+        assignments = [site for site in write.scope.find(ast.Assign, nested=False) if site.end < write.start]
+        last = next((site for site in reversed(assignments) if name in map(ast.unparse, site.node.targets)), None)
+        if last and _is_view(last.node.value):
+            yield Alias(name, last.at(last.node.value), write)
+
+
+def _writes(scene: Scene, scope: Site, marker: int) -> Iterator[tuple[Site, ast.expr]]:
+    """Each `x[…] = marker` and `x.masked_fill_(…, marker)`, with its `x`."""
+    for site in scope.find((ast.Assign, ast.Call)):
+        match site.node:
+            case ast.Assign(targets=[ast.Subscript(value=written)], value=value):
+                pass
+            case ast.Call(func=ast.Attribute(value=written, attr="masked_fill_"), args=[_, value]):
+                pass
+            case _:
+                continue
+        if isinstance(value, ast.BinOp) and isinstance(value.left, ast.List) and value.left.elts:
+            value = value.left.elts[0]
+        if type(found := value_at(scene, site.at(value))) is int and found == marker:
+            yield site, written
+
+
+def _is_view(node: ast.expr) -> bool:
+    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and called_name(node) in _VIEWS:
+        node = node.func.value
+    return isinstance(node, ast.Name | ast.Attribute | ast.Subscript)

@@ -1,0 +1,168 @@
+"""Sequences that are longer than a model's table of positions."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor, nn
+
+from nbguard.rules.indices._new_tokens import may_hold_tokens
+from nbguard.scene.columns import Column, Hits, as_stored, columns, delivered_columns
+from nbguard.scene.frames import Frame
+from nbguard.scene.kinds import is_module, is_tensor
+from nbguard.scene.lookups import Lookup
+from nbguard.scene.nested import tensors
+from nbguard.scene.notebook import is_users
+from nbguard.scene.scene import Scene
+
+_LIBRARY_NAMES = ("wpe", "position_embeddings", "position_embedding", "embed_positions", "positions_embed")
+_USERS_NAME = re.compile(r"^(wpe|pe)$|(^|_)(pos|posemb|position|positions|positional)(_|$)")
+_TOO_LONG = ("must match the", "is out of bounds for dimension", "equence length", "equence of length")
+
+
+@dataclass(frozen=True)
+class PositionTable:
+    holder: nn.Module
+    attribute: str
+    table: Any  # an embedding, or a tensor that is sliced to the sequence's length
+
+    @property
+    def rows(self) -> int:
+        return len(self.table.weight) if is_module(self.table) else int(max(self.table.shape[:-1]))
+
+    @property
+    def offset(self) -> int:
+        """The rows before the first position: BART skips two, and RoBERTa counts on from its padding id."""
+        own, padding = vars(self.table), vars(self.holder).get("padding_idx")
+        if is_users(type(self.holder)) or padding is None or own.get("padding_idx") != padding:
+            return int(own.get("offset", 0))
+        return int(padding) + 1
+
+    @property
+    def limit(self) -> int:
+        return self.rows - self.offset
+
+
+def position_tables(scene: Scene) -> list[PositionTable]:
+    return [table for model in scene.models for holder in model.modules() for table in _tables_of(scene, holder)]
+
+
+def _tables_of(scene: Scene, holder: nn.Module) -> Iterator[PositionTable]:
+    embeddings = {name: child for name, child in holder.named_children() if isinstance(child, nn.Embedding)}
+    if not is_users(type(holder)):
+        # With no token table beside it, the positions are those of image patches or audio frames.
+        names = [name for name in embeddings if name in _LIBRARY_NAMES and len(embeddings) > 1]
+        yield from (PositionTable(holder, name, embeddings[name]) for name in names)
+        return
+    # In a tagger, "pos" is a part of speech.
+    counts_positions = any(method.calls("arange") for method in scene.definitions(holder))
+    own = {**vars(holder), **holder._parameters, **holder._buffers}
+    parts = {
+        name: part for name, part in own.items() if is_tensor(part) and part.dim() > 1 and part.is_floating_point()
+    }
+    for name, part in {**parts, **(embeddings if counts_positions else {})}.items():
+        if _USERS_NAME.search(name.lower()) and "rel" not in name:
+            yield PositionTable(holder, name, part)
+
+
+@dataclass(eq=False)
+class Overrun:
+    scene: Scene
+    positions: PositionTable
+    length: int  # of the failing batch, or else of the longest row
+
+    @classmethod
+    def find(cls, scene: Scene) -> "Overrun | None":
+        if scene.lookup:
+            return cls._of_lookup(scene, scene.lookup) if scene.lookup.strays() else None
+        if scene.device_is_lost:
+            return cls._of_data(scene)
+        return cls._of_mismatch(scene) if scene.says(*_TOO_LONG) else None
+
+    @classmethod
+    def _of_lookup(cls, scene: Scene, lookup: Lookup) -> "Overrun | None":
+        strays, tables = lookup.strays(), lookup.tables(scene.models)
+        is_counting = strays == list(range(lookup.size, strays[-1] + 1))
+        known = [found for found in scene.shared(position_tables) if any(found.table is table for table in tables)]
+        is_arange = lookup.ids.dim() > 0 and lookup.ids.reshape(-1)[: strays[-1] + 1].tolist() == list(
+            range(strays[-1] + 1)
+        )
+        if is_arange and not known:  # a table of positions, whatever it is called
+            holders = (module for model in scene.models for module in model.modules() if is_users(type(module)))
+            children = ((holder, name, child) for holder in holders for name, child in holder.named_children())
+            is_length = any(tensor.shape[-1] == strays[-1] + 1 for tensor in _id_batches(scene))
+            known = [PositionTable(*child) for child in children if child[2] in tables and is_length]
+        is_certain = len(tables) == 1 or is_arange or len(known) == len(tables)
+        if not (known and is_counting and is_certain):
+            return None
+        return cls(scene, known[0], strays[-1] + 1 - known[0].offset)
+
+    @classmethod
+    def _of_mismatch(cls, scene: Scene) -> "Overrun | None":
+        """A table that is sliced comes out too short, and the addition fails."""
+        frame = next((frame for frame in reversed(scene.frames) if is_module(frame.owner)), None)
+        numbers = set(map(int, re.findall(r"\d+", scene.message)))
+        for found in scene.shared(position_tables) if frame else ():
+            if frame and type(found.holder) is type(frame.owner) and numbers & {found.rows, found.limit}:
+                lengths = [size for size in _sizes_in(frame) if size > found.limit]
+                is_named = [size for size in lengths if size in numbers or "out of bounds" in scene.message]
+                if is_named:
+                    return cls(scene, found, is_named[0])
+        return None
+
+    @classmethod
+    def _of_data(cls, scene: Scene) -> "Overrun | None":
+        tables = [found for found in scene.shared(position_tables) if is_module(found.table)]
+        if not tables:
+            return None
+        found = max(tables, key=lambda table: table.limit)
+        # Shapes can still be read. A row that is one too long may be meant as inputs and shifted targets.
+        lengths = [tensor.shape[-1] for tensor in _id_batches(scene)]
+        if not is_users(type(found.holder)):
+            lengths += [c.longest for c in delivered_columns(scene) if c.key == "input_ids" and c.holds_integers]
+        least = found.limit + 1 + (is_users(type(found.holder)) and not scene.trainer_run)
+        length = next((length for length in lengths if length >= least), None)
+        return cls(scene, found, length) if length else None
+
+    @property
+    def limit(self) -> int:
+        return self.positions.limit
+
+    @cached_property
+    def column(self) -> Column | None:
+        """The field of token ids that is too long, as it is stored if it is."""
+        for column in columns(self.scene):
+            if is_ids(column) and column.longest > self.limit and may_hold_tokens(column.keys):
+                alike = (c for c in columns(self.scene) if c.view is column.view and c.key == "input_ids")
+                return as_stored(self.scene, next((c for c in alike if c.longest > self.limit), column))
+        return None
+
+    @cached_property
+    def hits(self) -> Hits | None:
+        return self.column.rows_longer_than(self.limit) if self.column else None
+
+    @property
+    def is_cut_to_length(self) -> bool:
+        """Whether all rows are equally long, as windows of a text are, or rows padded to a fixed length."""
+        return self.column is None or self.column.shortest == self.column.longest
+
+
+def is_ids(column: Column) -> bool:
+    return column.holds_integers and column.is_sequence
+
+
+def _sizes_in(frame: Frame) -> list[int]:
+    """The sizes that could be a sequence's length: the last of ids, and all but the last of embeddings."""
+    given = [value for value in frame.locals.values() if is_tensor(value) and value.dim() > 1]
+    ids = [tensor.shape[-1] for tensor in given if not tensor.is_floating_point()]
+    return ids + [size for tensor in given if tensor.dim() == 3 for size in tensor.shape[1::-1]]
+
+
+def _id_batches(scene: Scene) -> list[Tensor]:
+    """The two-dimensional tensors of integers in the variables of the running code."""
+    values = [value for _, value in scene.mentioned if not any(value is dataset for dataset in scene.datasets)]
+    values += [frame.locals.get("inputs") for frame in scene.frames if not frame.is_users]
+    found = (tensor for value in values for tensor in tensors(value).values())
+    return [tensor for tensor in found if tensor.dim() == 2 and not tensor.is_floating_point()]

@@ -1,0 +1,95 @@
+"""The input of binary cross-entropy left the range 0 to 1 on its way to the loss.
+
+A sigmoid gives a probability, but multiplying it by a weight or adding to it need not. One row with a weight in the
+wrong unit is enough, and shuffling decides at which step it comes up. An output that ends in `tanh` or `relu` is no
+probability either.
+
+Correct the row, or keep the arithmetic within 0 to 1. To weigh rows, give the loss `weight=` and leave the probability
+alone. Do not clamp it: the row stays wrong, and no gradient passes a clamped value.
+"""
+
+import ast
+
+from nbguard.patching.errors import attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.row_changes import field_code, keep_rows
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code, counted
+from nbguard.rules.labels._probabilities import Probabilities
+from nbguard.scene.batch_fields import origin_of
+from nbguard.scene.batch_rows import rows_in_batch
+from nbguard.scene.columns import Hits, as_stored, counterparts, delivered_columns
+from nbguard.scene.kinds import is_module
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+from nbguard.scene.whereabouts import closing, field_name, row_facts, rows_in_words, where
+
+FEW = 0.05  # of the rows
+TITLE = "the input of binary cross-entropy is outside 0 to 1"
+
+
+def check(scene: Scene) -> Finding | None:
+    found = scene.shared(Probabilities.find)
+    if found is None or found.has_nan or found.are_raw_scores:
+        return None
+    step = found.last_step
+    if isinstance(step, Site) and (hits := _factor_out_of_range(scene, step)):
+        return _of_factor(found, step, hits)
+    return None if found.values is None else _of_batch(found)
+
+
+def _factor_out_of_range(scene: Scene, product: Site) -> Hits | None:
+    """The rows where a field that the probability is multiplied by is itself outside 0 to 1."""
+    if not (isinstance(product.node, ast.BinOp) and isinstance(product.node.op, ast.Mult)):
+        return None
+    for origin in filter(
+        None, (origin_of(scene, product.at(side)) for side in (product.node.left, product.node.right))
+    ):
+        for whole in filter(origin.is_in, delivered_columns(scene)):
+            column = as_stored(scene, whole) if origin.part is None else whole.only(origin.part)
+            if column.low < 0 or column.high > 1:
+                return column.rows_where(lambda values: (values < 0) | (values > 1))
+    return None
+
+
+def _of_factor(found: Probabilities, product: Site, hits: Hits) -> Finding:
+    scene, name = found.scene, code(field_name(found.scene, hits.column))
+    patches = attempts(lambda: _leave_out(scene, hits)) if hits.share <= FEW and hits.column.longest == 1 else ()
+    value = f"{hits.values[0]:.4g}" if hits.count == 1 else f"outside that range, first at {hits.values[0]:.4g},"
+    batch = f", which holds {found.span} in this batch" if found.span else ""
+    return Finding(
+        title=f"{TITLE}, as it is multiplied by {name}",
+        cause=f"{found.name} takes probabilities from 0 to 1, but is given {code(product.text)}{batch}. {name} is "
+        f"{value} in {where(scene, hits)}.{closing(scene, hits.column)}",
+        facts={"loss": "binary_cross_entropy", "input": product.text[:80], **row_facts(scene, hits)},
+        patches=patches,
+        advice=f"If {name} is in another unit there, correct it. If it is a row's weight, pass it as `weight=`.",
+    )
+
+
+def _leave_out(scene: Scene, hits: Hits) -> Patch:
+    cell, column = NextCell(scene), hits.column
+    value = field_code(column.keys if column.part is None else (*column.keys, column.part))
+    faulty = [other for other in counterparts(scene, column) if other.low < 0 or other.high > 1]
+    keep_rows(cell, faulty, "is_in_range", f"0 <= {value} <= 1", hits.rows[0])
+    return cell.patch(
+        f"Leave out the {'row' if hits.count == 1 else 'rows'} where {code(field_name(scene, column))} is out of range",
+        safety="changes-training",
+        effect=f"{counted(hits.count, 'row')} of {column.total:,} will not be used. {starting_again(cell)}",
+        checked=f"it is from 0 to 1 in the other {counted(column.rows_read - hits.count, 'row')} that were read",
+    )
+
+
+def _of_batch(found: Probabilities) -> Finding:
+    scene, step, positions = found.scene, found.last_step, found.bad_positions
+    rows = sorted(rows_in_batch(scene, positions))
+    given = code(found.site.scores.text) if found.site else "its input"
+    place = f" That is so for {rows_in_words(scene, scene.datasets[0], rows, len(positions))}." if rows else ""
+    source = "" if step is None else f" It comes from {code(type(step).__name__ if is_module(step) else step.text)}."
+    return Finding(
+        title=TITLE,
+        cause=f"{found.name} takes probabilities from 0 to 1, but {given} holds {found.span}.{source}{place}",
+        facts={"loss": "binary_cross_entropy", "rows": rows[:5], "bad_rows_in_batch": len(positions)},
+        advice="Make a sigmoid the last step before the loss, or give raw scores (logits) to `BCEWithLogitsLoss`.",
+    )
