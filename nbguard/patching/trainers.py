@@ -1,16 +1,21 @@
 """Change a Trainer just before the user's code starts it, wherever it was made."""
 
 import ast
+from weakref import WeakKeyDictionary
 
 from nbguard.patching.anchors import anchor
 from nbguard.patching.errors import CannotPatch
 from nbguard.patching.next_cell import NextCell
+from nbguard.report import Patch, Safety
 from nbguard.report.wording import counted
 from nbguard.scene.reach import literal
-from nbguard.scene.source import COMPREHENSIONS, SCOPES, root_name
+from nbguard.scene.source import COMPREHENSIONS, FUNCTIONS, SCOPES, Site, root_name
+from nbguard.scene.tracing import Use
 from nbguard.scene.training import Checkpoint
 
 _LOOPS = (ast.For, ast.While)
+# Several editors may work on one cell, and must agree on the name that they give its Trainer.
+_names: WeakKeyDictionary[NextCell, str] = WeakKeyDictionary()
 
 
 class TrainerEditor:
@@ -19,21 +24,48 @@ class TrainerEditor:
         if run is None or run.call is None:
             raise CannotPatch("the user's code does not start the Trainer itself")
         self.cell, self.run, self.call = cell, run, run.call.site
-        self._name: str | None = None
 
     @property
     def name(self) -> str:
         """The Trainer's name. One that is made and started in one expression is given a name first."""
-        if self._name is None:
+        if self.cell not in _names:
             receiver = self.call.at(self.call.node.func.value)
-            self._name = receiver.text
+            _names[self.cell] = receiver.text
             if root_name(receiver.node) is None:
                 self._require_plain_statement()
-                self._name = self.cell.new_name("trainer")
+                _names[self.cell] = self.cell.new_name("trainer")
                 lines = receiver.text.replace("\n" + self.call.statement.indent, "\n")
-                self.cell.insert_before(self.call, f"{self._name} = {lines}")
-                self.cell.replace(receiver, self._name)
-        return self._name
+                self.cell.insert_before(self.call, f"{_names[self.cell]} = {lines}")
+                self.cell.replace(receiver, _names[self.cell])
+        return _names[self.cell]
+
+    @property
+    def constructor(self) -> Site | None:
+        """The call that makes the Trainer, if the patch runs it again and can name its variable."""
+        assert self.run.call is not None
+        receiver = self.run.call.at(self.call.node.func.value)
+        made = self._made_by(receiver, type(self.run.trainer))
+        return made.site if made and made.site != receiver.site else None
+
+    def _made_by(self, use: Use, kind: type) -> Use | None:
+        *_, made = self.cell.scene.tracer.history(use)
+        node = made.site.node
+        if not isinstance(node, ast.Call) or made.at(node.func).value is not kind:
+            return None
+        is_spelt_out = all(keyword.arg for keyword in node.keywords)
+        is_run = isinstance(made.site.scope.node, FUNCTIONS) or self.cell.runs(made.site)
+        return made if is_spelt_out and is_run else None
+
+    def set_option(self, name: str, value: str) -> None:
+        """Change one of the TrainingArguments: where they are made if the patch runs that, or else on the Trainer."""
+        assert self.run.call is not None
+        trainer = self._made_by(self.run.call.at(self.call.node.func.value), type(self.run.trainer))
+        given = trainer.argument("args", 1) if trainer and self.constructor else None
+        made = self._made_by(given, type(self.run.trainer.args)) if given else None
+        if made:
+            self.cell.set_arguments(made.site, {name: value})
+        else:
+            self.insert(f"{self.name}.args.{name} = {value}")
 
     def _require_plain_statement(self) -> None:
         inner = self.call.enclosing((*COMPREHENSIONS, *SCOPES))
@@ -107,15 +139,23 @@ def continue_training(cell: NextCell, editor: TrainerEditor | None = None) -> tu
     return "", starting_again(cell)
 
 
+def resuming_patch(cell: NextCell, title: str, *, safety: Safety, effect: str, checked: str | None) -> Patch:
+    """Finish a patch that leaves the model and the number of batches alone, so that a checkpoint is still good."""
+    ending, restart = continue_training(cell)
+    return cell.patch(title + ending, safety=safety, effect=f"{effect} {restart}", checked=checked)
+
+
 def starting_again(cell: NextCell) -> str:
     """What running the cell again means for the training done so far."""
     scene = cell.scene
-    if cell.finished or not scene.models or (not scene.models[0].training and not scene.trainer_run):
+    # A loss is a module too, and may be the one that was running.
+    model = next((model for model in scene.models if next(model.parameters(), None) is not None), None)
+    if cell.finished or model is None or (not model.training and not scene.trainer_run):
         return ""
     if scene.trainer_run and not scene.trainer_run.is_training:
         return ""
     try:
-        keeps_weights = anchor(cell, scene.models[0]).survives(scene.models[0])
+        keeps_weights = anchor(cell, model).survives(model)
     except CannotPatch:
         keeps_weights = False
     weights = "the weights as they are now" if keeps_weights and not scene.device_is_lost else "a newly made model"

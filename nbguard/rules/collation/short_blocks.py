@@ -10,10 +10,8 @@ GPT-2 has no pad token, and padding with its end-of-text token teaches it to sto
 out of the loss, never to stop.
 """
 
-import ast
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -24,12 +22,10 @@ from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import Lengths
 from nbguard.report.wording import agreeing, code, counted
-from nbguard.rules.collation._lengths import RowLengths, failed_on_ragged_rows
+from nbguard.rules.collation._blocks import BlockSize, find_blocks
+from nbguard.rules.collation._lengths import RowLengths
 from nbguard.scene.kinds import is_arrow, is_tensor
-from nbguard.scene.notebook import bindings
 from nbguard.scene.scene import Scene
-from nbguard.scene.source import FUNCTIONS, Site, called_name, loops_around
-from nbguard.scene.values import evaluate
 
 ENOUGH = 0.9  # of the tokens: a block size that keeps fewer is too large for the corpus
 SMALLEST_BLOCK = 4
@@ -60,23 +56,9 @@ _BARE = """
 _SHARD_ROWS = 100_000  # a corpus with more blocks than this is repacked in parts, to spare memory
 
 
-@dataclass(frozen=True)
-class BlockSize:
-    name: str | None
-    value: int
-    is_global: bool = False
-
-
 def check(scene: Scene) -> Finding | None:
-    if not failed_on_ragged_rows(scene):
-        return None
-    for dataset in scene.datasets:
-        lengths = RowLengths.of(dataset)
-        column, counts = next(lengths.ragged(), ("", Counter()))
-        # Blocks have only per-token fields; a label or a text for each row means that the rows are examples.
-        if counts and not lengths.others and (block := _block_size(scene, counts)):
-            return _finding(scene, dataset, column, counts, block, lengths.is_complete)
-    return None
+    blocks = scene.shared(find_blocks)
+    return blocks and _finding(scene, blocks.dataset, blocks.column, blocks.counts, blocks.size, blocks.is_complete)
 
 
 def _finding(
@@ -107,88 +89,6 @@ def _finding(
         advice=None if patches else "Join the whole corpus before cutting it into blocks, and drop the remainder.",
         figure=Lengths(column, tuple(sorted(counts.items())), block.value, block.name or "block size"),
     )
-
-
-def _block_size(scene: Scene, counts: Counter[int]) -> BlockSize | None:
-    """The step at which the user's code cuts sequences, if it fits these lengths."""
-    longest = max(counts)
-    candidates = [
-        size
-        for source in scene.notebook.user_sources()
-        for step in _cutting_steps(source.root)
-        for size in _values(scene, step, longest if counts[longest] > 1 else None)
-        if size.value >= longest
-    ]
-    return min(candidates, key=lambda size: size.value, default=None)
-
-
-def _cutting_steps(code: Site) -> Iterator[Site]:
-    """Each `n` by which code cuts a sequence into pieces. A training loop's pieces are batches, not blocks."""
-    for site in code.find((ast.Slice, ast.Call)):
-        step = _step_of(site)
-        if step is not None and not any(loop.calls("backward") for loop in loops_around(site)):
-            yield site.at(step)
-
-
-def _step_of(site: Site) -> ast.expr | None:
-    match site.node:
-        case ast.Slice(lower=ast.Name() as start, upper=ast.BinOp(op=ast.Add()) as end):  # [i : i + n]
-            return end.right if ast.dump(end.left) == ast.dump(start) else end.left
-        case ast.Slice(lower=ast.BinOp(op=ast.Mult(), right=step), upper=ast.BinOp()):  # [i * n : (i + 1) * n]
-            return step
-        case ast.Slice(lower=step, upper=None) if site.enclosing(ast.While):  # rest = rest[n:]
-            return step
-        case ast.Slice(lower=None, upper=step) if site.enclosing(ast.Delete):  # del rest[:n]
-            return step
-        case ast.Call(args=[*_, step]) if called_name(site.node) in ("split", "batched", "chunked"):
-            return step
-        case ast.Call() if site.argument("return_overflowing_tokens") and (length := site.argument("max_length")):
-            limit: ast.expr = length.node
-            return limit
-    return None
-
-
-def _values(scene: Scene, step: Site, most_likely: int | None) -> Iterator[BlockSize]:
-    name = None if isinstance(step.node, ast.Constant) else step.text
-    function = step.enclosing((*FUNCTIONS, ast.Lambda))
-    is_local = function is not None and any(
-        name in (getattr(site.node, "arg", None), getattr(site.node, "id", None))
-        for site in (*function.find(ast.arg), *bindings(function, name or ""))
-    )
-    value = None if is_local else evaluate(step.node, step.source.globals)
-    if type(value) is int:
-        yield BlockSize(name, value, isinstance(step.node, ast.Name) and step.source.is_cell)
-    elif name is not None and (is_local or isinstance(step.node, ast.Attribute)):
-        given = [BlockSize(passed, value) for passed, value in _passed_as(scene, name.rpartition(".")[2])]
-        yield from given or ([BlockSize(name, most_likely)] if most_likely else [])
-
-
-def _passed_as(scene: Scene, name: str) -> Iterator[tuple[str, int]]:
-    """The integers that the user's code passes under a parameter's name, or gives it as a default."""
-    for source in scene.notebook.user_sources():
-        nodes = [site.node.value for site in source.root.find(ast.keyword) if site.node.arg == name]
-        for site in source.root.find(ast.Dict):
-            nodes += [
-                v for k, v in zip(site.node.keys, site.node.values, strict=True) if getattr(k, "value", None) == name
-            ]
-        for function in source.root.find(FUNCTIONS):
-            arguments = function.node.args
-            nodes += [
-                d for arg, d in zip(arguments.args[::-1], arguments.defaults[::-1], strict=False) if arg.arg == name
-            ]
-            names = [arg.arg for arg in arguments.args if arg.arg != "self"]
-            callee = (
-                getattr(function.parent.node, "name", "")
-                if function.node.name == "__init__" and function.parent
-                else function.node.name
-            )
-            calls = (
-                (call for other in scene.notebook.cells for call in other.root.calls(callee)) if name in names else ()
-            )
-            nodes += [argument.node for call in calls if (argument := call.argument(None, names.index(name)))]
-        for node in nodes:
-            if type(value := evaluate(node, scene.notebook.namespace)) is int:
-                yield (node.id if isinstance(node, ast.Name) else name), value
 
 
 def _patches(scene: Scene, dataset: Any, block: BlockSize) -> tuple[Patch, ...]:

@@ -1,0 +1,96 @@
+"""Choose a pad token for a tokenizer that has none, and tell the models about it."""
+
+import ast
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.resizing import resize_pretrained
+from nbguard.scene.pretrained import pretrained_models, writes_text
+from nbguard.scene.rows import Scan
+from nbguard.scene.scene import Scene
+
+NEW_TOKEN = "[PAD]"
+
+
+@dataclass(eq=False)
+class PadToken:
+    scene: Scene
+    tokenizer: Any
+    lender: str | None  # the special token that doubles as padding, or None for a new token
+
+    @classmethod
+    def choose(cls, scene: Scene, tokenizer: Any) -> "PadToken":
+        """Padding is left out of a language model's loss, so it must not be a token that the text holds."""
+        known = [name for name in ("eos_token", "unk_token") if getattr(tokenizer, name) is not None]
+        if writes_text(scene):
+            known = [name for name in known if not _is_in_data(scene, tokenizer, getattr(tokenizer, name))]
+        return cls(scene, tokenizer, next(iter(known), None))
+
+    @property
+    def title(self) -> str:
+        return f"Use `{self.lender}` as `pad_token`" if self.lender else f"Add `{NEW_TOKEN}` as `pad_token`"
+
+    @property
+    def effect(self) -> str:
+        if self.lender == "eos_token":
+            return "The attention mask hides the padding."
+        spared = "End-of-text stays in the loss, so the model still learns to stop."
+        reason = spared if self.tokenizer.eos_token else "The attention mask hides the padding."
+        return reason if self.lender else f"{reason} The embedding table gains one row."
+
+    def stand_in(self) -> Any:
+        """A copy of the tokenizer as the patch leaves it."""
+        double = copy.deepcopy(self.tokenizer)
+        double.add_special_tokens({"pad_token": getattr(double, self.lender) if self.lender else NEW_TOKEN})
+        return double
+
+    def give(self, cell: NextCell) -> None:
+        place = anchor(cell, self.tokenizer)
+        name = place.name(self.tokenizer)
+        if self.lender:
+            place.insert(f"{name}.pad_token = {name}.{self.lender}")
+        else:
+            place.insert(f'{name}.add_special_tokens({{"pad_token": "{NEW_TOKEN}"}})')
+        models = pretrained_models(self.scene)
+        if not self.lender:
+            if not models:
+                raise CannotPatch("there is no model to resize")
+            place = anchor(cell, self.tokenizer, *models)
+            resize_pretrained(cell, place, models, f"len({place.name(self.tokenizer)})")
+        for model in models:
+            tell_model(cell, model, self.tokenizer)
+        _tell_later_classifiers(cell, name)
+
+
+def tell_model(cell: NextCell, model: Any, tokenizer: Any) -> None:
+    place = anchor(cell, tokenizer, model)
+    place.insert(f"{place.name(model)}.config.pad_token_id = {place.name(tokenizer)}.pad_token_id")
+
+
+def _tell_later_classifiers(cell: NextCell, tokenizer: str) -> None:
+    """The cell may fail while it tokenises, before it has made its model."""
+    for site in cell.source.root.find(ast.Assign, nested=False):
+        value, target = site.node.value, site.node.targets[0]
+        if site.start > cell.failing.end and "ForSequenceClassification" in ast.unparse(getattr(value, "func", target)):
+            cell.insert_after(site, f"{site.at(target).text}.config.pad_token_id = {tokenizer}.pad_token_id")
+
+
+def _is_in_data(scene: Scene, tokenizer: Any, token: str) -> bool:
+    """Whether the rows hold a token, or the tokenizer or the running code adds it to them."""
+    wanted = tokenizer.convert_tokens_to_ids(token)
+    if token == tokenizer.eos_token and wanted in copy.deepcopy(tokenizer).encode(""):
+        return True
+    for dataset in scene.datasets:
+        scan = Scan(dataset, lambda keys: "mask" not in str(keys) and "type" not in str(keys))
+        for slab in scan:
+            if slab.holds_text and any(token in text for text in slab.values if isinstance(text, str)):
+                return True
+            if slab.holds_integers and slab.is_sequence and (slab.values == wanted).any():
+                return True
+    return token == tokenizer.eos_token and any(
+        "eos_token" in {site.node.attr for site in code.find(ast.Attribute)} for code in scene.running_code
+    )

@@ -1,0 +1,200 @@
+"""Rows of unequal length, and the patches that pad each batch."""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from nbguard.patching.collators import change_collators, editable_rows, name_at, subscript, wrap_collators
+from nbguard.patching.errors import CannotPatch, first_of
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import operand
+from nbguard.patching.trainers import resuming_patch
+from nbguard.report import Patch
+from nbguard.rules.collation._fillers import IGNORED, fillers
+from nbguard.rules.collation._pad_token import PadToken, tell_model
+from nbguard.rules.collation._ragged import Field, Ragged
+from nbguard.scene.collating import Collation, names_in_code
+from nbguard.scene.kinds import is_arrow
+from nbguard.scene.notebook import is_users
+from nbguard.scene.pretrained import pretrained_models, writes_text
+from nbguard.scene.reach import literal
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+
+_PAD_FIELDS = """
+{copy}
+for field, filler in {fillers}.items():
+    parts = [{part} for row in rows]
+    for row, padded in zip(rows, {pad_sequence}(parts, batch_first=True, padding_value=filler)):
+        row[field] = {padded}
+return collate(rows)
+"""
+_PAD_BARE = """
+parts = [{part} for row in rows]
+return collate([{padded} for padded in {pad_sequence}(parts, batch_first=True, padding_value={filler})])
+"""
+_LABELS = (("labels",), ("label",))
+
+
+@dataclass(eq=False)
+class Unpadded:
+    """Get it with `scene.shared(Unpadded.of)`."""
+
+    scene: Scene
+    collation: Collation
+    fields: list[Field]  # those that the collator leaves uneven
+
+    @staticmethod
+    def of(scene: Scene) -> "Unpadded | None":
+        ragged = scene.shared(Ragged.of)
+        if ragged is None or ragged.pictures or not all(field.is_sequence for field in ragged.fields):
+            return None
+        collation, fields = ragged.collation, ragged.fields
+        if not collation.only_stacks and not is_users(collation.collator) and not is_users(type(collation.collator)):
+            fields = [field for field in fields if field.keys in _LABELS]  # transformers' collators pad the inputs
+            if any(form.kind == "text" for forms in collation.survey.forms.values() for form in forms):
+                return None
+        elif not collation.only_stacks:
+            fields = [field for field in fields if _is_left_uneven(collation, field, fields)]
+        return Unpadded(scene, collation, fields) if fields else None
+
+    @property
+    def is_labels_only(self) -> bool:
+        """Whether the inputs are even, or get padded, and only the targets do not."""
+        forms = self.collation.survey.forms
+        inputs = ("input_ids",) if ("input_ids",) in forms else next(iter(forms))
+        names = {field.keys for field in self.fields}
+        return inputs not in names and all(keys in _LABELS or keys == (1,) or "tag" in str(keys) for keys in names)
+
+    @cached_property
+    def padding_call(self) -> Site | None:
+        """A tokenizer call with `padding=True` in a function that is handed to `Dataset.map`."""
+        if not is_arrow(self.collation.dataset) or self.fields[0].keys != ("input_ids",):
+            return None
+        maps = (call for source in self.scene.notebook.user_sources() for call in source.root.calls("map"))
+        for argument in filter(None, (call.argument("function", 0) for call in maps)):
+            named = argument.source.globals.get(argument.text)
+            for call in (self.scene.notebook.definition(named) or argument).find(ast.Call):
+                if (padding := call.argument("padding")) and getattr(padding.node, "value", 0) in (True, "longest"):
+                    return call
+        return None
+
+    @cached_property
+    def labels_follow_tokens(self) -> bool:
+        """Whether each row has one label for each token, with or without its padding."""
+        for row in self.collation.specimens:
+            if isinstance(row, Mapping):
+                inputs, labels = row.get("input_ids"), row.get("labels", row.get("label"))
+                real = int(sum(row["attention_mask"])) if "attention_mask" in row else None
+            else:
+                inputs, labels, real = row[0], row[1], None
+            if inputs is None or labels is None or len(labels) not in (len(inputs), real):
+                return False
+        return True
+
+    def patches(self) -> tuple[Patch, ...]:
+        patch = first_of(self._library_collator, self._own_padding, partial(self._own_padding, as_lists=True))
+        return (patch,) if patch else ()
+
+    # With one of transformers' collators
+
+    def _library_choice(self) -> tuple[str, dict[str, Any]]:
+        models = pretrained_models(self.scene)
+        if any(field.keys in _LABELS for field in self.fields):
+            if any(model.config.is_encoder_decoder for model in models):
+                return "DataCollatorForSeq2Seq", {}
+            if not self.labels_follow_tokens or getattr(self.collation.collator, "mlm", False):
+                raise CannotPatch("padding would hide that the labels do not match the tokens")
+            is_prepadded = any(len(r.get("labels", ())) != len(r["input_ids"]) for r in self.collation.specimens)
+            is_language_model = writes_text(self.scene) and not is_prepadded
+            return "DataCollatorForSeq2Seq" if is_language_model else "DataCollatorForTokenClassification", {}
+        if self.scene.trainer_run and writes_text(self.scene) and ("labels",) not in self.collation.survey.forms:
+            return "DataCollatorForLanguageModeling", {"mlm": False}
+        return "DataCollatorWithPadding", {}
+
+    def _library_collator(self) -> Patch:
+        collation, tokenizer = self.collation, self.collation.tokenizer
+        is_theirs = collation.only_stacks or type(collation.collator).__module__.startswith("transformers.")
+        if tokenizer is None or not is_theirs or ("input_ids",) not in collation.survey.forms:
+            raise CannotPatch("the rows are not a tokenizer's, or the collator does more than stack")
+        cell, (kind, options) = NextCell(self.scene), self._library_choice()
+        pad = PadToken.choose(self.scene, tokenizer) if tokenizer.pad_token is None else None
+        padder = pad.stand_in() if pad else tokenizer
+        name = cell.imported("transformers", kind)
+        batch = collation.attempt(cell.helper(name)(padder, **options), [dict(row) for row in collation.specimens])
+        read = {keys[0] for keys in collation.survey.forms} & names_in_code(self.scene)
+        if batch is None or (collation.collator_name == "default_collate" and read - set(batch)):
+            raise CannotPatch("this collator cannot take the rows, or renames a field that the code reads")
+        if pad:
+            pad.give(cell)
+        for model in () if pad else pretrained_models(self.scene):
+            if getattr(model.config, "pad_token_id", 0) is None:
+                tell_model(cell, model, tokenizer)
+        spelt = "".join(f", {option}={value}" for option, value in options.items())
+        change_collators(cell, collation, lambda _, site: f"{name}({name_at(self.scene, tokenizer, site)}{spelt})")
+        self._mask_copied_labels(cell, padder.pad_token_id)
+        ignored = f" Padded labels are {IGNORED}, which the loss ignores." if kind != "DataCollatorWithPadding" else ""
+        return resuming_patch(
+            cell,
+            f"Pad each batch with `{kind}`",
+            safety="safe",
+            effect=f"No token is cut, and the attention mask hides the padding.{ignored}",
+            checked=f"the shortest and the longest rows make a batch of shape {list(batch['input_ids'].shape)}",
+        )
+
+    def _mask_copied_labels(self, cell: NextCell, pad_id: int) -> None:
+        """A loop that passes its inputs as `labels=` would otherwise teach the model to write padding."""
+        if not writes_text(self.scene) or ("labels",) in self.collation.survey.forms or self.scene.trainer_run:
+            return
+        for call in (call for code in self.scene.running_code for call in code.find(ast.Call, nested=False)):
+            if labels := call.argument("labels"):
+                cell.replace(labels, f"{operand(labels)}.masked_fill({operand(labels)} == {pad_id}, {IGNORED})")
+
+    # With a helper of our own
+
+    def _own_padding(self, as_lists: bool = False) -> Patch:
+        cell, dims = NextCell(self.scene), {field.varying[0] for field in self.fields}
+        if len(dims) > 1 or (self.is_labels_only and (self.collation.only_stacks or not self.labels_follow_tokens)):
+            raise CannotPatch("the targets are not one for each token")
+        values = fillers(self.collation, self.fields)
+        torch, dim = cell.imported("torch"), dims.pop()
+        turn = f".transpose(0, {dim})" if dim else ""
+        has_empty_lists = any(0 in field.lengths for field in self.fields)
+        dtype = f", dtype={torch}.long" if has_empty_lists and not any(f.is_float for f in self.fields) else ""
+        is_bare = self.fields[0].keys == ()
+        parts = {
+            "part": f"{torch}.as_tensor({'row' if is_bare else 'row[field]'}{dtype}){turn}",
+            "padded": f"padded{turn}{'.tolist()' if as_lists else ''}",
+            "pad_sequence": cell.imported("torch.nn.utils.rnn", "pad_sequence"),
+        }
+        if is_bare:
+            body = _PAD_BARE.format(filler=values[()], **parts)
+        else:
+            pairs = ", ".join(f"{subscript('', keys)[1:-1]}: {literal(value)}" for keys, value in values.items())
+            body = _PAD_FIELDS.format(copy=editable_rows(self.collation), fillers=f"{{{pairs}}}", **parts)
+        wrap_collators(cell, self.collation, "pad_batch", "Pad each row to the longest of its batch.", body)
+        if ("input_ids",) in values:
+            self._mask_copied_labels(cell, values["input_ids",])
+        is_masked = self.is_labels_only or ("attention_mask",) in values
+        seen = "" if is_masked else " The model sees the padding unless it masks it."
+        used = ", ".join(f"{values[field.keys]} for `{field.name}`" for field in self.fields[:3])
+        return resuming_patch(
+            cell,
+            "Pad each batch to its longest row, in a `collate_fn`",
+            safety="safe" if is_masked else "changes-training",
+            effect=f"Nothing is cut. The filler is {used}.{seen}",
+            checked="the shortest and the longest rows make a batch",
+        )
+
+
+def _is_left_uneven(collation: Collation, field: Field, uneven: list[Field]) -> bool:
+    """Whether the user's collator fails when this field alone differs between two rows."""
+    if len(uneven) == 1 or len(field.keys) != 1:
+        return True
+    key, base = field.keys[0], collation.specimens[0]
+    other = next((row for row in collation.specimens if len(row[key]) != len(base[key])), base)
+    mixed: Any = dict(base) if isinstance(base, Mapping) else list(base)
+    mixed[key] = other[key]
+    return collation.attempt(collation.collator, [base, mixed]) is None

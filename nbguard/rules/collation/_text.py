@@ -1,0 +1,56 @@
+"""Fields of text that reach a place where only numbers will do."""
+
+from dataclasses import dataclass
+
+from nbguard.scene.collating import Collation, failed_in_collator, is_label
+from nbguard.scene.nested import Keys
+from nbguard.scene.pretrained import pretrained_models
+from nbguard.scene.rows import fields
+from nbguard.scene.scene import Scene
+
+_IN_COLLATOR = ("Unable to create tensor", "too many dimensions 'str'", "invalid data type 'str'")
+# torch's default collator passes strings on in a list, which fails where the loop treats it as a tensor.
+_IN_LOOP = (
+    *(f"'{kind}' object has no attribute '{name}'" for kind in ("list", "tuple") for name in ("to", "cuda", "long")),
+    *(f"must be Tensor, not {kind}" for kind in ("list", "tuple")),
+)
+
+
+@dataclass
+class TextFields:
+    """Get it with `scene.shared(TextFields.of)`."""
+
+    collation: Collation
+    fields: list[Keys]
+
+    @staticmethod
+    def of(scene: Scene) -> "TextFields | None":
+        in_collator = scene.says(*_IN_COLLATOR) and failed_in_collator(scene)
+        if not in_collator and not (scene.says(*_IN_LOOP) and _holds_strings(scene)):
+            return None
+        collation = scene.shared(Collation.of)
+        if collation is None or any(frame.is_in("tokenization_utils_base.py", "__call__") for frame in scene.frames):
+            return None
+        found = [keys for keys in collation.survey.forms if keys and collation.survey.usual(keys).kind == "text"]
+        inputs = {(model.main_input_name,) for model in pretrained_models(scene)}
+        is_untokenised = inputs and not inputs & collation.survey.forms.keys()  # then the text is all there is
+        return TextFields(collation, found) if found and not is_untokenised else None
+
+    @property
+    def label(self) -> Keys | None:
+        """The field of class names, unless the rows have their classes as numbers too."""
+        survey = self.collation.survey
+        has_numbers = any(is_label(keys) and survey.usual(keys).kind == "numbers" for keys in survey.forms)
+        label = self.collation.label_field
+        is_last_of_pair = label is not None and (is_label(label) or len(survey.forms) == 2)
+        return label if label in self.fields and is_last_of_pair and not has_numbers else None
+
+    def example(self, keys: Keys) -> object:
+        return fields(self.collation.specimens[0]).get(keys)
+
+
+def _holds_strings(scene: Scene) -> bool:
+    """Whether the list that was taken for a tensor is one of strings."""
+    loss = [frame.locals.get("target") for frame in scene.frames[-1:] if frame.is_in("torch/nn/functional.py")]
+    suspects = [getattr(scene.error, "obj", None), *loss]
+    return any(isinstance(each, list | tuple) and each and isinstance(each[0], str) for each in suspects)

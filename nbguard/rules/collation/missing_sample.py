@@ -1,0 +1,71 @@
+"""A row of the dataset, or one of its fields, is `None`.
+
+A `__getitem__` that catches an error, or has a branch with no `return`, gives `None`; so does an empty cell in a
+table. The collator cannot make a tensor of it, and fails only when such a row comes up, which may be hours in.
+
+Look at the rows first: a broken file or a lost label may be worth mending. Otherwise leave them out, in the dataset
+or in a `collate_fn`. Filling the gap with zeros, or with a neighbouring row, trains on made-up data.
+"""
+
+from functools import partial
+
+from nbguard.patching.batches import leave_out_missing
+from nbguard.patching.errors import attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import agreeing, code, counted
+from nbguard.scene.collating import Collation, failed_in_collator, field_name
+from nbguard.scene.forms import Form, Rows
+from nbguard.scene.nested import Keys
+from nbguard.scene.pretrained import classifier
+from nbguard.scene.scene import Scene
+
+MOST_LEFT_OUT = 0.5  # where more than this is missing, the fault is in the code and not in a few rows
+
+
+def check(scene: Scene) -> Finding | None:
+    is_about_none = scene.says("NoneType", "Unable to create tensor", "type of None") and failed_in_collator(scene)
+    collation = scene.shared(Collation.of) if is_about_none else None
+    if collation is None:
+        return None
+    survey = collation.survey
+    missing = {keys: rows for keys in survey.forms if (rows := survey.rows(keys, _is_none))}
+    if not missing:
+        return None
+    keys, rows = next(iter(missing.items()))
+    is_rare = all(each.count <= MOST_LEFT_OUT * survey.rows_read for each in missing.values())
+    patches = attempts(partial(_leave_out, collation, list(missing), rows)) if is_rare else ()
+    what = f"{code(field_name(keys))} is `None` in" if keys else "The dataset returns `None` for"
+    advice = (
+        "Make `__getitem__` return a value on every path: look for a missing `return`, or an `except` that hides one."
+    )
+    return Finding(
+        title=f"{counted(rows.count, 'row')} {agreeing(rows.count, 'has', 'have')} `None` in place of "
+        + (code(field_name(keys)) if keys else "a sample"),
+        cause=(
+            f"{what} {rows} of {collation.dataset_name}, and the collator, {code(collation.collator_name)}, cannot "
+            f"put `None` into a batch.{survey.coverage}"
+        ),
+        facts={"field": field_name(keys), "rows": rows.first, "row_count": rows.count},
+        patches=patches,
+        advice=None if patches else advice if not keys else f"Fill or remove {code(field_name(keys))} in these rows.",
+    )
+
+
+def _is_none(form: Form) -> bool:
+    return form.kind == "missing" and form.dtype == "None"
+
+
+def _leave_out(collation: Collation, fields: list[Keys], rows: Rows) -> Patch:
+    cell, label = NextCell(collation.scene), collation.label_field
+    # One empty cell makes pandas store a whole column of class numbers as floats.
+    forms = collation.survey.forms[label] if label in fields and label else {}
+    to_long = classifier(collation.scene) is not None and any(form.is_float and not form.shape for form in forms)
+    leave_out_missing(cell, collation, fields, labels_to_long=to_long)
+    return cell.patch(
+        f"Leave out the {counted(rows.count, 'incomplete row')}",
+        safety="changes-training",
+        effect=f"{rows.count:,} of {collation.survey.rows_read:,} rows are not used. {starting_again(cell)}",
+        checked="a sample of the other rows makes a batch",
+    )

@@ -1,0 +1,102 @@
+"""The tokenizer, or the model, has no pad token.
+
+GPT-2, Llama and their kin were trained on text cut into equal blocks, so they ship with nothing to pad with. Two
+things must be told: the tokenizer, which does the padding, and the model's config, which a classifier uses to find
+the last real token of each row.
+
+    tokenizer.pad_token = tokenizer.eos_token
+    model.config.pad_token_id = tokenizer.pad_token_id
+
+That suits a classifier. A language model's collator leaves every pad id out of the loss, so if the text itself holds
+end-of-text, the model would never learn to stop; there, pad with a token that the text does not hold.
+"""
+
+from functools import partial
+from typing import Any
+
+from nbguard.patching.errors import attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.rules.collation._blocks import find_blocks
+from nbguard.rules.collation._pad_token import PadToken, tell_model
+from nbguard.rules.collation._ragged import NO_PAD_TOKEN, uneven_fields
+from nbguard.scene.collating import Collation, failed_in_collator
+from nbguard.scene.kinds import is_tokenizer
+from nbguard.scene.pretrained import pretrained_models
+from nbguard.scene.scene import Scene
+
+_MODEL_HAS_NONE = "if no padding token is defined"
+
+
+def check(scene: Scene) -> Finding | None:
+    if not scene.says(*NO_PAD_TOKEN, _MODEL_HAS_NONE) or scene.shared(find_blocks):
+        return None
+    tokenizers = [*(frame.owner for frame in scene.frames if is_tokenizer(frame.owner)), *scene.live(is_tokenizer)]
+    unaware = [model for model in pretrained_models(scene) if getattr(model.config, "pad_token_id", 0) is None]
+    if scene.says(_MODEL_HAS_NONE):
+        return _model_finding(scene, unaware[0], next(iter(tokenizers), None)) if unaware else None
+    tokenizer = next((each for each in tokenizers if each.pad_token is None), None)
+    return None if tokenizer is None else _tokenizer_finding(scene, tokenizer, unaware)
+
+
+def _tokenizer_finding(scene: Scene, tokenizer: Any, unaware: list[Any]) -> Finding:
+    name = scene.name_of(tokenizer) or "tokenizer"
+    collation = scene.shared(Collation.of) if failed_in_collator(scene) else None
+    field = next((each for each in uneven_fields(collation) if each.is_sequence), None) if collation else None
+    cause = f"The length of {code(field.name)} runs {field.spread()}. " if field else ""
+    cause += f"Padding was asked for, but {code(f'{name}.pad_token')} is None, so there is nothing to pad with."
+    if unaware:
+        setting = f"{scene.name_of(unaware[0]) or 'model'}.config.pad_token_id"
+        cause += f" {code(setting)} is unset too, and a classifier needs it to find where each row ends."
+    patches = attempts(partial(_give_pad_token, scene, tokenizer))
+    return Finding(
+        title=f"{code(name)} has no `pad_token`",
+        cause=cause,
+        facts={"tokenizer": name, "pad_token": None, "eos_token": tokenizer.eos_token},
+        patches=patches,
+        advice=None if patches else "Set the tokenizer's `pad_token`, and the model's `config.pad_token_id` to its id.",
+        figure=field.length_figure() if field else None,
+    )
+
+
+def _model_finding(scene: Scene, model: Any, tokenizer: Any) -> Finding:
+    name = scene.name_of(model) or "model"
+    has_token = tokenizer is not None and tokenizer.pad_token is not None
+    patch = partial(_tell_model, scene, model) if has_token else partial(_give_pad_token, scene)
+    patches = attempts(partial(patch, tokenizer)) if tokenizer is not None else ()
+    known = f" The tokenizer pads with {code(tokenizer.pad_token)}, but the model was never told." if has_token else ""
+    return Finding(
+        title=f"{code(name)} does not know which token is padding",
+        cause=(
+            f"{code(type(model).__name__)} scores each row by its last real token, which it finds by looking for "
+            f"padding, and {code(f'{name}.config.pad_token_id')} is None.{known}"
+        ),
+        facts={"model": name, "pad_token_id": tokenizer.pad_token_id if has_token else None},
+        patches=patches,
+        advice=None if patches else f"Set {code(f'{name}.config.pad_token_id')} to the id that rows are padded with.",
+    )
+
+
+def _give_pad_token(scene: Scene, tokenizer: Any) -> Patch:
+    cell, pad = NextCell(scene), PadToken.choose(scene, tokenizer)
+    pad.give(cell)
+    padded = pad.stand_in().pad({"input_ids": [[0], [0, 0]]}, verbose=False)["input_ids"]
+    return cell.patch(
+        f"{pad.title}, for the tokenizer and the model",
+        safety="safe",
+        effect=f"{pad.effect} {starting_again(cell)}",
+        checked="a copy of the tokenizer then pads two rows to one length" if len(padded[0]) == 2 else None,
+    )
+
+
+def _tell_model(scene: Scene, model: Any, tokenizer: Any) -> Patch:
+    cell = NextCell(scene)
+    tell_model(cell, model, tokenizer)
+    return cell.patch(
+        "Give the model the tokenizer's `pad_token_id`",
+        safety="safe",
+        effect=f"Each row is scored by its last real token. {starting_again(cell)}",
+        checked=None,
+    )

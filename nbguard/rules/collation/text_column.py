@@ -1,0 +1,107 @@
+"""A column of text reaches the batch.
+
+Tokenising adds columns and removes none, so the raw text, ids and file names stay in the dataset. Trainer drops the
+columns that the model does not take. A plain DataLoader does not, nor does Trainer with
+`remove_unused_columns=False`, and a string cannot become a tensor. The error then speaks of padding and truncation,
+which have nothing to do with it.
+
+    dataset = dataset.remove_columns(["text", "id"])
+"""
+
+import ast
+import inspect
+from functools import partial
+
+from nbguard.patching.collators import wrap_collators
+from nbguard.patching.data import replace_datasets
+from nbguard.patching.errors import CannotPatch, first_of
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import resuming_patch
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import agreeing, code, listed
+from nbguard.rules.collation._text import TextFields
+from nbguard.scene.collating import Collation, datasets_in_run, field_name, is_label, names_in_code
+from nbguard.scene.kinds import is_arrow
+from nbguard.scene.pretrained import pretrained_models
+from nbguard.scene.reach import literal
+from nbguard.scene.scene import Scene
+
+
+def check(scene: Scene) -> Finding | None:
+    text = scene.shared(TextFields.of)
+    if text is None or text.label:
+        return None
+    collation, names = text.collation, [field_name(keys) for keys in text.fields]
+    spelt, count = listed(map(code, names)), len(names)
+    unwanted = _unwanted(collation, names) if all(isinstance(keys[0], str) for keys in text.fields) else None
+    makers = (partial(make, collation, unwanted) for make in (_select_columns, _drop_in_collator) if unwanted)
+    patch = first_of(*makers)
+    why = "`remove_unused_columns` is off" if scene.trainer_run else "a DataLoader, unlike Trainer, removes no column"
+    return Finding(
+        title=f"{spelt} {agreeing(count, 'holds', 'hold')} strings, which cannot become a tensor",
+        cause=(
+            f"{collation.dataset_name[0].upper()}{collation.dataset_name[1:]} still has the text "
+            f"{agreeing(count, 'column', 'columns')} {spelt} (row 0: {code(repr(text.example(text.fields[0])))}). "
+            f"Every column goes into the batch, since {why}."
+        ),
+        facts={"columns": names[:8], "collator": collation.collator_name},
+        patches=(patch,) if patch else (),
+        advice=None if patch else f"Take {spelt} out of the rows before they are made into tensors.",
+    )
+
+
+def _unwanted(collation: Collation, texts: list[str]) -> list[str] | None:
+    """The text, and the other columns that neither the model nor the code reads; None if the code reads the text."""
+    read = names_in_code(collation.scene)
+    taken = {
+        name for model in pretrained_models(collation.scene) for name in inspect.signature(model.forward).parameters
+    }
+    columns = [keys[0] for keys in collation.survey.forms]
+    spare = [name for name in columns if taken and name not in {*taken, *read} and not is_label((name,))]
+    if "special_tokens_mask" in spare:  # the masking collator's own
+        spare.remove("special_tokens_mask")
+    if _is_read_from_batch(collation.scene, texts):
+        return None
+    return list(dict.fromkeys([*texts, *spare]))
+
+
+def _is_read_from_batch(scene: Scene, names: list[str]) -> bool:
+    loops = (loop for code in scene.running_code for loop in code.find(ast.For))
+    subscripts = (site.node.slice for loop in loops for site in loop.find(ast.Subscript))
+    return any(getattr(key, "value", None) in names for key in subscripts)
+
+
+def _select_columns(collation: Collation, unwanted: list[str]) -> Patch:
+    scene, dataset = collation.scene, collation.dataset
+    if not is_arrow(dataset) or dataset.format["type"] == "custom":
+        raise CannotPatch("the rows are not stored as columns")
+    if set(unwanted) & names_in_code(scene):
+        raise CannotPatch("the cell still needs the column")
+    kept = [name for name in dataset.column_names if name not in unwanted]
+    rows = [{name: value for name, value in row.items() if name in kept} for row in collation.specimens]
+    if collation.attempt(collation.collator, rows) is None:
+        raise CannotPatch("the other columns make no batch either")
+    cell = NextCell(scene)
+    alike = [data for data in datasets_in_run(scene) if is_arrow(data) and data.column_names == dataset.column_names]
+    replace_datasets(cell, alike, lambda name: f"{name}.select_columns([{', '.join(map(literal, kept))}])")
+    return _finish(cell, unwanted)
+
+
+def _drop_in_collator(collation: Collation, unwanted: list[str]) -> Patch:
+    cell = NextCell(collation.scene)
+    body = (
+        f"unwanted = [{', '.join(map(literal, unwanted))}]\n"
+        "return collate([{name: value for name, value in row.items() if name not in unwanted} for row in rows])"
+    )
+    wrap_collators(cell, collation, "without_text", "Leave out the fields that the model does not take.", body)
+    return _finish(cell, unwanted)
+
+
+def _finish(cell: NextCell, unwanted: list[str]) -> Patch:
+    return resuming_patch(
+        cell,
+        f"Remove {listed(map(code, unwanted))} before batching",
+        safety="safe",
+        effect="Every row is kept.",
+        checked="the collator makes a batch of the other columns",
+    )

@@ -1,0 +1,60 @@
+"""A tokenizer was asked for one tensor of several texts, without padding.
+
+`tokenizer(texts, return_tensors="pt")` returns a rectangular tensor, and texts have different numbers of tokens. The
+tokenizer pads only when told to:
+
+    tokenizer(texts, padding=True, return_tensors="pt")
+
+Pass the `attention_mask` that it returns on to the model, so that the padding is ignored.
+"""
+
+from functools import partial
+from typing import Any
+
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import resuming_patch
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.rules.collation._pad_token import PadToken
+from nbguard.scene.kinds import is_tokenizer
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+
+
+def check(scene: Scene) -> Finding | None:
+    if not scene.says("Unable to create tensor"):
+        return None
+    frame = next((frame for frame in scene.frames if is_tokenizer(frame.owner)), None)
+    if frame is None or frame.function != "__call__" or frame.locals.get("padding") not in (False, "do_not_pad"):
+        return None
+    call = scene.call_of(frame.owner)
+    rows: Any = next((f.locals["value"] for f in scene.frames if f.function == "convert_to_tensors"), ())
+    lengths = {len(row) for row in rows if isinstance(row, list)}
+    if call is None or len(lengths) < 2:
+        return None
+    in_map = any(each.is_in("datasets/arrow_dataset.py", "map") for each in scene.frames)
+    patches = () if in_map else attempts(partial(_pad, scene, call.site, frame.owner))
+    advice = "Remove `return_tensors` here, and pad each training batch with `DataCollatorWithPadding`."
+    return Finding(
+        title="the tokenizer is asked for a tensor, but not to pad",
+        cause=(
+            f"The {len(rows):,} texts given to {code(call.site.at(call.site.node.func).text)} have from "
+            f"{min(lengths):,} to {max(lengths):,} tokens. `return_tensors` needs `input_ids` of one length, and "
+            "the call has no `padding=True`."
+        ),
+        facts={"texts": len(rows), "shortest": min(lengths), "longest": max(lengths)},
+        patches=patches,
+        advice=None if patches else advice,
+    )
+
+
+def _pad(scene: Scene, call: Site, tokenizer: Any) -> Patch:
+    cell = NextCell(scene)
+    if any(keyword.arg is None for keyword in call.node.keywords):
+        raise CannotPatch("`padding` may be among the unpacked arguments")
+    if tokenizer.pad_token is None:
+        PadToken.choose(scene, tokenizer).give(cell)
+    cell.set_arguments(call, {"padding": "True"})
+    effect = "No token is cut. The model needs the `attention_mask` to ignore the padding."
+    return resuming_patch(cell, "Pad to the longest text", safety="safe", effect=effect, checked=None)

@@ -1,0 +1,1 @@
+"""Tensors of the right shape and the wrong dtype."""

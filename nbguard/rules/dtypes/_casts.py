@@ -1,0 +1,106 @@
+"""The places where a patch can convert a tensor: the collator, and the calls that are handed it."""
+
+import ast
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from nbguard.patching.batches import converting
+from nbguard.patching.collators import wrap_collators
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import operand
+from nbguard.scene.collating import Collation
+from nbguard.scene.isolation import probing
+from nbguard.scene.kinds import is_module, is_tensor
+from nbguard.scene.layer_calls import LayerCall, layer_calls
+from nbguard.scene.nested import Keys, tensors
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+from nbguard.scene.tracing import Use
+from nbguard.scene.values import UNKNOWN, evaluate
+
+Test = Callable[[Tensor], bool]
+
+
+def refusing_layer(scene: Scene, is_wrong: Test) -> LayerCall | None:
+    """The innermost call of a layer with weights, if its input is of the wrong kind and its weights are not."""
+    for call in reversed(scene.shared(layer_calls)):
+        if (weight := weight_of(call.module)) is not None:
+            return call if call.input is not None and is_wrong(call.input) and not is_wrong(weight) else None
+    return None
+
+
+def weight_of(module: nn.Module) -> Tensor | None:
+    """A replica holds its weights as plain attributes."""
+    copies = (weight for part in module.modules() for weight in getattr(part, "_former_parameters", {}).values())
+    return next((weight for weight in (*module.parameters(), *copies) if weight.is_floating_point()), None)
+
+
+def accepts(call: LayerCall, convert: Callable[[Tensor], Tensor]) -> bool:
+    """Whether the layer that failed takes its input once that is converted."""
+    given = call.input
+    assert given is not None
+    args = [convert(value) if value is given else value for value in call.args]
+    kwargs = {name: convert(value) if value is given else value for name, value in call.kwargs.items()}
+    try:
+        with probing(call.module) as layer:
+            layer(*args, **kwargs)
+    except Exception:
+        return False
+    return True
+
+
+def sample_batch(scene: Scene) -> Any:
+    """A batch that the failing loader could give, or None."""
+    collation = scene.shared(Collation.of)
+    return collation.attempt(collation.collator) if collation and collation.specimens else None
+
+
+def batch_fields(scene: Scene, is_wrong: Test) -> list[Keys]:
+    return [keys for keys, tensor in tensors(scene.shared(sample_batch)).items() if is_wrong(tensor)]
+
+
+def convert_in_collator(cell: NextCell, conversions: dict[Keys, str], wish: str, summary: str) -> None:
+    collation = cell.scene.shared(Collation.of)
+    if collation is None or not conversions:
+        raise CannotPatch("the tensor does not come from a loader as it is")
+    wrap_collators(cell, collation, wish, summary, converting(cell.scene.shared(sample_batch), conversions))
+
+
+def arguments_holding(scene: Scene, is_wrong: Test) -> Iterator[tuple[Use, list[str | int]]]:
+    """The user's calls of modules that are in progress, outermost first, with the arguments that pass the test."""
+    for call in scene.shared(layer_calls):
+        given: list[tuple[str | int, Any]] = [*enumerate(call.args), *call.kwargs.items()]
+        places = [place for place, value in given if is_tensor(value) and is_wrong(value)]
+        if call.use and places and all(argument_at(call.use.site, place) for place in places):
+            yield call.use, places
+
+
+def argument_at(call: Site, place: str | int) -> Site | None:
+    return call.argument(place) if isinstance(place, str) else call.argument(None, place)
+
+
+def convert_arguments(cell: NextCell, call: Use, places: list[str | int], conversion: str) -> None:
+    """Convert these arguments here, and in the other calls of the same thing, such as a validation loop's."""
+    for site in _calls_like(cell, call):
+        for argument in filter(None, (argument_at(site, place) for place in places)):
+            cell.replace(argument, conversion.format(operand(argument)))
+
+
+def _calls_like(cell: NextCell, call: Use) -> Iterator[Site]:
+    yield call.site
+    callee = call.at(call.site.node.func)
+    for code in cell.scene.running_code:
+        for other in code.find(ast.Call, nested=False):
+            value = evaluate(other.node.func, other.source.globals)
+            is_same = ast.dump(other.node.func) == ast.dump(callee.site.node) and _owner(other) == _owner(call.site)
+            is_same |= value is not UNKNOWN and is_module(value) and value is callee.value
+            if is_same and other != call.site and (code.node is not code.source.tree or cell.runs(other)):
+                yield other
+
+
+def _owner(call: Site) -> Site | None:
+    """`self.layer` means another layer in another class."""
+    return call.enclosing(ast.ClassDef) if ast.unparse(call.node.func).startswith("self") else None

@@ -1,0 +1,189 @@
+"""The data is float64, and the model is float32.
+
+NumPy, pandas and Python itself compute in float64, which torch calls Double. `torch.from_numpy` and `torch.tensor`
+keep that dtype, and the default collator makes float64 of Python floats. A model's weights are float32, and torch
+does not mix the two in a layer.
+
+Convert the data, targets included, with `.float()` or `astype("float32")`. `model.double()` runs too, but takes twice
+the memory and is many times slower on most GPUs.
+"""
+
+import ast
+import contextlib
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code, listed
+from nbguard.rules.dtypes import _casts
+from nbguard.rules.dtypes._targets import Target, convert_target, stored_name, target_name, target_tensors, targets
+from nbguard.scene.collating import Collation
+from nbguard.scene.forms import dtype_name
+from nbguard.scene.kinds import is_tensor
+from nbguard.scene.layer_calls import LayerCall, layer_name
+from nbguard.scene.losses import CLASS_LOSSES
+from nbguard.scene.notebook import vars_of
+from nbguard.scene.scene import Scene
+
+_TO_FLOAT = "{}.float()"
+
+
+def _is_double(value: Any) -> bool:
+    return is_tensor(value) and value.dtype is torch.float64
+
+
+def check(scene: Scene) -> Finding | None:
+    if not scene.says("Double", "double", "float64") or scene.device_is_lost:
+        return None
+    layer, loss = _casts.refusing_layer(scene, _is_double), scene.loss_call
+    if (
+        loss
+        and loss.function in CLASS_LOSSES
+        and _is_double(loss.target)
+        and loss.target.dim() < len(loss.scores_shape)
+    ):
+        return None  # class numbers, which must become integers
+    if layer and isinstance(layer.module, nn.Embedding | nn.EmbeddingBag):
+        return None
+    is_in_loss = loss is not None or any(frame.function == "backward" for frame in scene.frames)
+    weights = _class_weights(scene)
+    if layer is None and not (is_in_loss and (weights or _double_targets(scene) or _from_loader(scene))):
+        return None
+    weight = (
+        _casts.weight_of(layer.module) if layer else next(filter(_is_set, map(_casts.weight_of, scene.models)), None)
+    )
+    if weight is None or _is_double(weight):
+        return None
+    return _finding(scene, layer, dtype_name(weight), weights is not None)
+
+
+def _is_set(weight: Tensor | None) -> bool:
+    return weight is not None
+
+
+def _finding(scene: Scene, layer: LayerCall | None, wanted: str, in_class_weights: bool) -> Finding:
+    collation = scene.shared(Collation.of)
+    names = [stored_name(collation, keys) for keys in _casts.batch_fields(scene, _is_double)] if collation else []
+    for call, places in _casts.arguments_holding(scene, _is_double):
+        names += [site.text for place in places if (site := _casts.argument_at(call.site, place))]
+        break
+    names += filter(None, map(target_name, _double_targets(scene)))
+    names = list(dict.fromkeys([*names, *(["weight"] if in_class_weights else [])]))
+    refuser = f"the weights of {code(layer_name(scene, layer.module))} are" if layer else "the model's output is"
+    verb = "are" if len(names) > 1 else "is"
+    patches = attempts(lambda: _convert(scene, layer)) if wanted == "float32" else ()
+    return Finding(
+        title=f"the data is float64, but the model is {wanted}",
+        cause=(
+            f"{listed(map(code, names), 5) or 'The input'} {verb} float64 (Double), while {refuser} {wanted}. "
+            "NumPy, pandas and Python floats are float64, and torch keeps that dtype when it makes tensors of them."
+        ),
+        facts={"float64": names[:6], "model_dtype": wanted},
+        patches=patches,
+        advice=None if patches else f"Convert the inputs and the targets with `.to(torch.{wanted})`.",
+    )
+
+
+def _double_targets(scene: Scene) -> list[Target]:
+    return [target for target in targets(scene) if any(map(_is_double, target_tensors(target)))]
+
+
+def _from_loader(scene: Scene) -> bool:
+    return bool(_casts.batch_fields(scene, _is_double))
+
+
+def _class_weights(scene: Scene) -> Tensor | None:
+    """As scikit-learn's `compute_class_weight` gives them."""
+    frames = (frame for frame in scene.frames if frame.is_in("torch/nn/functional.py", *CLASS_LOSSES))
+    return next((frame.locals["weight"] for frame in frames if _is_double(frame.locals.get("weight"))), None)
+
+
+def _convert(scene: Scene, layer: LayerCall | None) -> Patch:
+    if layer and not _casts.accepts(layer, Tensor.float):
+        raise CannotPatch("the dtype is not the only fault")
+    cell = NextCell(scene)
+    converted = _convert_variables(cell)
+    if (weights := _class_weights(scene)) is not None:
+        _convert_class_weights(cell, weights, converted)
+    elif _from_loader(scene):
+        if not _is_made_of(cell, converted):
+            conversions = dict.fromkeys(_casts.batch_fields(scene, _is_double), _TO_FLOAT)
+            _casts.convert_in_collator(cell, conversions, "in_float32", "Make the batch float32, like the model.")
+    else:
+        _convert_calls(cell, layer, converted)
+    for call, place in targets(scene) if layer else ():
+        if _is_class_target(call, place):
+            convert_target(cell, (call, place), "{}.long()")
+    return cell.patch(
+        "Convert the data to float32",
+        safety="safe",
+        effect=f"Values keep about seven significant digits. {starting_again(cell)}",
+        checked=f"{code(layer_name(scene, layer.module))} takes the failing batch as float32" if layer else None,
+    )
+
+
+def _is_class_target(call: Any, place: str | int) -> bool:
+    """Class numbers from the same table are floats too, and would fail next."""
+    callee = call.at(call.site.node.func)
+    kind = f"{callee.site.text} {type(callee.value).__name__}".lower().replace("_", "")
+    values: list[Any] = target_tensors((call, place))
+    is_class_loss = ("crossentropy" in kind or "nll" in kind) and "binary" not in kind
+    is_classes = any(v.is_floating_point() and v.dim() == 1 and bool((v == v.round()).all()) for v in values)
+    return is_class_loss and is_classes and ".long()" not in str(target_name((call, place)))
+
+
+def _convert_variables(cell: NextCell) -> list[Tensor]:
+    """Convert the whole float64 tensors that the code names and that exist before it trains."""
+    converted, namespace = [], cell.scene.notebook.namespace
+    for name, value in dict(cell.scene.mentioned).items():
+        if _is_double(value) and value.dim() and not value.requires_grad and namespace.get(name) is value:
+            with contextlib.suppress(CannotPatch):
+                place = anchor(cell, value)
+                if place.name(value) == name and not _is_loop_variable(cell, name):
+                    place.insert(f"{name} = {name}.float()")
+                    converted.append(value)
+    return converted
+
+
+def _is_loop_variable(cell: NextCell, name: str) -> bool:
+    loops = cell.source.root.find((ast.For, ast.While), nested=False)
+    names = (site.node for loop in loops for site in loop.find(ast.Name, nested=False))
+    return any(node.id == name and isinstance(node.ctx, ast.Store) for node in names)
+
+
+def _is_made_of(cell: NextCell, converted: list[Tensor]) -> bool:
+    """Whether the cell makes its only dataset anew, from tensors that are now converted."""
+    scene = cell.scene
+    columns = vars_of(scene.datasets[0]).get("tensors", ())
+    is_remade = any(map(cell.runs, cell.source.root.calls("TensorDataset", nested=False))) and len(scene.feeds) == 1
+    doubles = list(filter(_is_double, columns))
+    return is_remade and bool(doubles) and all(any(column is done for done in converted) for column in doubles)
+
+
+def _convert_class_weights(cell: NextCell, weights: Tensor, converted: list[Tensor]) -> None:
+    holders = cell.scene.live(lambda thing: vars_of(thing).get("_buffers", {}).get("weight") is weights)
+    for holder in holders:
+        place = anchor(cell, holder)
+        place.insert(f"{place.name(holder)}.float()")
+    if not holders and not any(weights is done for done in converted):
+        raise CannotPatch("the weights have no name")
+
+
+def _convert_calls(cell: NextCell, layer: LayerCall | None, converted: list[Tensor]) -> None:
+    def is_left(tensor: Any) -> bool:
+        return _is_double(tensor) and not any(tensor is done or tensor._base is done for done in converted)
+
+    found = next(_casts.arguments_holding(cell.scene, _is_double), None)
+    if layer and found is None:
+        raise CannotPatch("a library hands the model its input")
+    if found and next(_casts.arguments_holding(cell.scene, is_left), (None,))[0] == found[0]:
+        _casts.convert_arguments(cell, *found, _TO_FLOAT)
+    for target in _double_targets(cell.scene):
+        if any(map(is_left, target_tensors(target))) and not _is_class_target(*target):
+            convert_target(cell, target, _TO_FLOAT)

@@ -1,0 +1,155 @@
+"""Ids reach an embedding as floats.
+
+An embedding looks up rows by number, so its input must be integers. Ids become floats when they share a tensor with
+real numbers, when they are made with `torch.Tensor(...)` or `torch.zeros(...)`, and, hardest to spot, when one text has
+no tokens: `torch.tensor([])` has no value to take a dtype from and is float32, and stacking it with integers makes the
+whole batch float.
+
+Say the dtype where the tensor is made:
+
+    torch.tensor(ids, dtype=torch.long)
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from nbguard.patching.errors import CannotPatch, first_of
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import resuming_patch
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import agreeing, code
+from nbguard.rules.dtypes import _casts
+from nbguard.scene.collating import Collation, field_name
+from nbguard.scene.forms import Rows, dtype_name
+from nbguard.scene.layer_calls import layer_calls, layer_name
+from nbguard.scene.nested import Keys, tensors
+from nbguard.scene.rows import read_rows
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+
+
+@dataclass
+class OddRows:
+    """The few rows that turn their batch into floats."""
+
+    keys: Keys = ()
+    rows: Rows = field(default_factory=Rows)
+    are_empty: bool = False
+
+
+def check(scene: Scene) -> Finding | None:
+    lookup = scene.lookup if scene.says("indices") else None
+    if lookup is None or not lookup.ids.is_floating_point():
+        return None
+    ids, collation, calls = lookup.ids.detach(), scene.shared(Collation.of), scene.shared(layer_calls)
+    odd = _odd_rows(collation) if collation else OddRows()
+    table = code(layer_name(scene, calls[-1].module)) if calls else "the embedding"
+    cause = f"{table[0].upper()}{table[1:]} needs integer ids (int64, Long) and got {dtype_name(ids)}."
+    if collation and odd.rows:
+        count, name = odd.rows.count, code(field_name(odd.keys))
+        state = "is empty" if odd.are_empty else "is float, while other rows hold integers"
+        cause += (
+            f" In {odd.rows} of {collation.dataset_name}, {name} {state}. A text with no tokens gives "
+            f"`torch.tensor([])`, which is float32, and {agreeing(count, 'that', 'any such')} row makes its whole "
+            f"batch float.{collation.survey.coverage}"
+        )
+    are_ids = bool(((ids == ids.round()) & (ids >= 0) & (ids < lookup.size)).all())
+    makers = (
+        [partial(_say_dtype, collation, odd, call) for call in _constructors(collation)]
+        if collation and odd.rows
+        else []
+    )
+    makers += [partial(_at_the_call, scene, ids), partial(_in_the_collator, scene)]
+    patch = first_of(*makers) if are_ids and ids.numel() else None
+    advice = "Make the ids with `dtype=torch.long`" + (", and leave out the empty rows." if odd.rows else ".")
+    if not are_ids:
+        advice = f"Some values are not whole numbers from 0 to {lookup.size - 1:,}: were the ids scaled, or missing?"
+    return Finding(
+        title=f"the ids are {dtype_name(ids)}" + (f" because of {odd.rows}" if odd.rows else ", and must be integers"),
+        cause=cause,
+        facts={"dtype": dtype_name(ids), "rows": odd.rows.first, "row_count": odd.rows.count},
+        patches=(patch,) if patch else (),
+        advice=None if patch else advice,
+    )
+
+
+def _odd_rows(collation: Collation) -> OddRows:
+    survey = collation.survey
+    for keys, forms in survey.forms.items():
+        floats = survey.rows(keys, lambda form: form.is_float)
+        if floats and any("int" in form.dtype and form.shape for form in forms):
+            return OddRows(keys, floats, not survey.rows(keys, lambda form: form.is_float and not form.is_empty))
+    for keys, forms in survey.forms.items():
+        empty = survey.rows(keys, lambda form: form.is_empty) or _texts_without_tokens(collation, keys)
+        if empty and empty.count < sum(rows.count for rows in forms.values()):
+            return OddRows(keys, empty, are_empty=True)
+    return OddRows()
+
+
+def _texts_without_tokens(collation: Collation, keys: Keys) -> Rows:
+    """Where the collator tokenises, a row is known to be empty only by collating it alone."""
+    found = Rows()
+    if collation.survey.usual(keys).kind == "text" and not collation.is_stream:
+        for index, row in enumerate(read_rows(collation.dataset, list(range(min(collation.survey.rows_read, 2000))))):
+            if any(not tensor.numel() for tensor in tensors(collation.attempt(collation.collator, [row])).values()):
+                found.add([index])
+    return found
+
+
+def _constructors(collation: Collation) -> list[Site]:
+    """The calls in the dataset and the collator that make a tensor and leave its dtype to chance."""
+    dataset = collation.dataset
+    while isinstance(dataset, torch.utils.data.Subset):
+        dataset = dataset.dataset
+    functions = (site for thing in (dataset, collation.collator) for site in collation.scene.definitions(thing))
+    calls = (call for function in functions for call in function.calls("tensor", "as_tensor"))
+    return [call for call in calls if call.argument("dtype", 1) is None]
+
+
+def _dtypes(collation: Collation, row: int) -> dict[Keys, torch.dtype]:
+    batch = collation.attempt(collation.collator, read_rows(collation.survey.dataset, [row]))
+    return {keys: tensor.dtype for keys, tensor in tensors(batch).items()}
+
+
+def _say_dtype(collation: Collation, odd: OddRows, call: Site) -> Patch:
+    cell = NextCell(collation.scene)
+    cell.set_arguments(call, {"dtype": f"{call.at(call.node.func).text.rpartition('.')[0] or 'torch'}.long"})
+    usual = _dtypes(collation, next(row for row in range(len(odd.rows.first) + 1) if row not in odd.rows.first))
+    with cell.trial():
+        if not usual or _dtypes(collation, odd.rows.first[0]) != usual:
+            raise CannotPatch("this is not the tensor")
+    return resuming_patch(
+        cell,
+        "Make the ids with `dtype=torch.long`",
+        safety="safe",
+        effect="Every row is kept, also those with no tokens.",
+        checked=f"row {odd.rows.first[0]} then has the same dtypes as the others",
+    )
+
+
+def _at_the_call(scene: Scene, ids: Tensor) -> Patch:
+    found = list(_casts.arguments_holding(scene, lambda tensor: _holds(tensor, ids)))
+    if not found:
+        raise CannotPatch("the user's code does not pass the ids by name")
+    cell = NextCell(scene)
+    _casts.convert_arguments(cell, *found[-1], "{}.long()")
+    return _finish(cell)
+
+
+def _holds(tensor: Tensor, ids: Tensor) -> bool:
+    return tensor.dtype is ids.dtype and tensor.shape == ids.shape and tensor.data_ptr() == ids.data_ptr()
+
+
+def _in_the_collator(scene: Scene) -> Patch:
+    cell = NextCell(scene)
+    named = [keys for keys in _casts.batch_fields(scene, lambda _: True) if str(keys[-1:]).endswith("_ids',)")]
+    _casts.convert_in_collator(cell, dict.fromkeys(named, "{}.long()"), "integer_ids", "Ids must be integers.")
+    return _finish(cell)
+
+
+def _finish(cell: NextCell) -> Patch:
+    checked = "the failing batch holds only whole numbers that the table has rows for"
+    return resuming_patch(cell, "Convert the ids to long", safety="safe", effect="No id changes.", checked=checked)

@@ -1,0 +1,156 @@
+"""Class numbers are stored as floats.
+
+Cross-entropy looks up each row's class by its number, so labels must be int64, which torch calls Long. They turn into
+floats easily: `torch.Tensor(...)` with a capital T always makes float32, and one empty cell makes pandas store a whole
+column as float64, with NaN in that cell.
+
+Leave out the rows that have no label, and convert the rest with `.long()`. Converting alone turns NaN into a huge
+negative class. A transformers classifier that has once seen float labels sets `config.problem_type` to multi-label
+and keeps it, so that must be set back too.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from nbguard.patching.batches import label_in, leave_out_missing, set_single_label
+from nbguard.patching.errors import CannotPatch, first_of
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import agreeing, code, counted
+from nbguard.rules.dtypes._casts import convert_in_collator, sample_batch
+from nbguard.rules.dtypes._targets import convert_target, failing_target, stored_name, target_name
+from nbguard.scene.collating import Collation
+from nbguard.scene.forms import Rows, dtype_name
+from nbguard.scene.losses import CLASS_LOSSES, LossCall
+from nbguard.scene.nested import Keys
+from nbguard.scene.pretrained import classifier
+from nbguard.scene.rows import Scan, as_array
+from nbguard.scene.scene import Scene
+
+_DTYPE_WORDS = ("Float", "Double", "Half", "Int", "Short", "Char", "Bool")
+
+
+@dataclass
+class Labels:
+    """The labels of the failing batch and, where the loader is known, of its whole dataset."""
+
+    loss: LossCall
+    collation: Collation | None
+    keys: Keys | None
+    model: Any  # the transformers classifier that took the floats for a multi-label task, or None
+    missing: Rows = field(default_factory=Rows)
+    has_unplaced_nan: bool = False
+    stray: float | None = None  # a value that is no class number
+
+
+def check(scene: Scene) -> Finding | None:
+    loss = scene.loss_call if scene.says(*_DTYPE_WORDS, "must be the same as input size") else None
+    if loss is None or loss.target.dtype in (torch.int64, torch.uint8) or loss.target.dim() >= len(loss.scores_shape):
+        return None
+    model = classifier(scene)
+    if model is not None and model.config.problem_type != "multi_label_classification":
+        model = None
+    if loss.function not in CLASS_LOSSES and (model is None or failing_target(scene)):
+        return None
+    return _finding(scene, _read_labels(scene, loss, model))
+
+
+def _read_labels(scene: Scene, loss: LossCall, model: Any) -> Labels:
+    collation = scene.shared(Collation.of)
+    keys = _label_field(collation) if collation else None
+    labels = Labels(loss, collation, keys, model)
+    pieces = [as_array(loss.target)]
+    if collation and keys is not None:
+        labels.missing = collation.survey.rows(keys, lambda form: form.kind == "missing")
+        labels.has_unplaced_nan = not labels.missing and bool(loss.target.isnan().any())
+        if (
+            not collation.survey.usual(keys).shape and failing_target(scene) is None
+        ):  # no code of the user's alters them
+            pieces += [slab.values for slab in Scan(collation.dataset, lambda other: other == keys)]
+    else:
+        labels.has_unplaced_nan = bool(loss.target.isnan().any())
+    ignored = -100 if loss.ignore_index is None else loss.ignore_index
+    for values in (piece.astype(float) for piece in pieces if piece is not None):
+        is_class = (values == np.round(values)) & (values >= 0) & (values < loss.classes)
+        strays = values[~is_class & ~np.isnan(values) & (values != ignored)]
+        labels.stray = float(strays[0]) if strays.size else labels.stray
+    return labels
+
+
+def _label_field(collation: Collation) -> Keys | None:
+    survey = collation.survey
+    scalars = [keys for keys in survey.forms if survey.usual(keys).is_float and not survey.usual(keys).shape]
+    return collation.label_field or (scalars[0] if len(scalars) == 1 else None)
+
+
+def _finding(scene: Scene, labels: Labels) -> Finding:
+    dtype, collation, missing = dtype_name(labels.loss.target), labels.collation, labels.missing
+    stored = stored_name(collation, labels.keys) if collation and labels.keys else None
+    passed = target_name(failing_target(scene))
+    name = stored or passed or "labels"
+    cause = f"{code(name)}{f' (passed as {code(passed)})' if passed and passed != name else ''} is {dtype}, "
+    cause += "but cross-entropy needs class numbers as int64 (Long)."
+    if missing:
+        cause += f" It is empty (NaN) in {missing}, and one missing value is enough to make a whole column float."
+    if labels.model is not None:
+        cause += " Seeing floats, the model set `config.problem_type` to multi-label classification, and that stays."
+    patch = None
+    if labels.stray is not None:
+        advice = (
+            f"Converting is not enough: {labels.stray:g} is no class from 0 to {labels.loss.classes - 1}. Number the "
+            "classes from 0; or, if the labels are quantities, use one output and a regression loss."
+        )
+    elif labels.has_unplaced_nan:
+        advice = "Some labels are NaN. Leave out those rows, and then convert the labels with `.long()`."
+    else:
+        advice = "Convert the labels with `.long()`" + (", and reset `config.problem_type`." if labels.model else ".")
+        makers = [_without_missing] if missing else [_at_the_loss, _in_the_collator]
+        patch = first_of(*(partial(make, scene, labels) for make in makers))
+    return Finding(
+        title=f"the class labels are {dtype}, and must be int64",
+        cause=cause,
+        facts={"labels": name, "dtype": dtype, "missing_rows": missing.first, "missing_count": missing.count},
+        patches=(patch,) if patch else (),
+        advice=None if patch else advice,
+    )
+
+
+def _at_the_loss(scene: Scene, labels: Labels) -> Patch:
+    cell = NextCell(scene)
+    convert_target(cell, failing_target(scene), "{}.long()")
+    return _finish(cell, labels)
+
+
+def _in_the_collator(scene: Scene, labels: Labels) -> Patch:
+    if labels.collation is None:
+        raise CannotPatch("the loader is unknown")
+    cell, keys = NextCell(scene), label_in(scene.shared(sample_batch), labels.collation)
+    convert_in_collator(cell, {keys: "{}.long()"}, "integer_labels", "Class numbers must be integers.")
+    return _finish(cell, labels)
+
+
+def _without_missing(scene: Scene, labels: Labels) -> Patch:
+    assert labels.collation is not None and labels.keys is not None
+    cell, target = NextCell(scene), failing_target(scene)
+    leave_out_missing(cell, labels.collation, [labels.keys], labels_to_long=target is None)
+    if target:
+        convert_target(cell, target, "{}.long()")
+    return _finish(cell, labels)
+
+
+def _finish(cell: NextCell, labels: Labels) -> Patch:
+    if labels.model is not None:
+        set_single_label(cell, labels.model)
+    count = labels.missing.count
+    unused = f"{counted(count, 'row')} without a label {agreeing(count, 'is', 'are')} not used. " if count else ""
+    return cell.patch(
+        "Leave out the unlabelled rows, and convert the labels to long" if count else "Convert the labels to long",
+        safety="changes-training" if count else "safe",
+        effect=f"{unused}No label changes its value. {starting_again(cell)}",
+        checked=f"the labels of the failing batch are whole numbers that fit {labels.loss.classes} classes",
+    )

@@ -1,0 +1,1 @@
+"""Vocabularies with entries that break a tokenizer."""

@@ -1,0 +1,76 @@
+"""Run again the statements of earlier cells that tokenised the data, since their results keep the old ids."""
+
+import ast
+from typing import Any
+
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.scene.kinds import is_module, is_optimizer, is_tokenizer
+from nbguard.scene.source import FUNCTIONS, Site, called_name, root_name
+
+_IN_PLACE = ("set_format", "set_transform", "append", "extend")
+
+
+def _reads(statement: Site) -> set[str]:
+    return {site.node.id for site in statement.find(ast.Name) if isinstance(site.node.ctx, ast.Load)}
+
+
+def _writes(statement: Site) -> set[str]:
+    """The variables that a statement binds, fills or reformats."""
+    stored = statement.find((ast.Name, ast.Subscript), nested=False)
+    names = [
+        root_name(site.node)
+        for site in stored
+        if isinstance(site.node.ctx, ast.Store) and not site.enclosing(ast.comprehension)
+    ]
+    calls = (call.node.func for call in statement.calls(*_IN_PLACE, nested=False))
+    return set(filter(None, [*names, *(root_name(getattr(func, "value", func)) for func in calls)]))
+
+
+def _is_data(value: Any) -> bool:
+    return not (is_module(value) or is_tokenizer(value) or is_optimizer(value) or isinstance(value, int | str))
+
+
+def _uses_only_size(statement: Site, tokenizer: str) -> bool:
+    """`len(tokenizer)` and `tokenizer.pad_token_id` tokenise nothing."""
+    parents = (site.parent.node for site in statement.find(ast.Name) if site.node.id == tokenizer and site.parent)
+    return all(
+        called_name(node) == "len" or str(getattr(node, "attr", "")).endswith(("_id", "_size")) for node in parents
+    )
+
+
+def retokenising(cell: NextCell, tokenizer: str) -> list[str]:
+    """The statements, in order, that lead from the tokenizer to the data which the failed cell names."""
+    scene, namespace = cell.scene, cell.scene.notebook.namespace
+    sources = scene.notebook.cells_before(cell.source)
+    statements = [source.root.at(node) for source in sources for node in source.tree.body]
+    stale: set[str] = set()
+    chosen: list[int] = []
+    for index, statement in enumerate(statements):
+        is_touched = bool(_reads(statement) & stale) or not _uses_only_size(statement, tokenizer)
+        if is_touched and isinstance(statement.node, (*FUNCTIONS, ast.ClassDef)):
+            stale.add(statement.node.name)
+        elif is_touched and (data := {name for name in _writes(statement) if _is_data(namespace.get(name))}):
+            stale |= data
+            chosen.append(index)
+    needed = _needed(statements, chosen, {name for name, _ in scene.mentioned})
+    if any(statements[index].calls("backward", "train", "fit", nested=False) for index in needed):
+        raise CannotPatch("running that again would train again")
+    return [statements[index].text for index in needed]
+
+
+def _needed(statements: list[Site], chosen: list[int], wanted: set[str]) -> list[int]:
+    """Those chosen that the wanted names depend on, and whatever first made a variable that they then overwrite."""
+    needed: list[int] = []
+    overwritten: set[str] = set()
+    for index in reversed(range(len(statements))):
+        statement = statements[index]
+        writes = set() if isinstance(statement.node, (*FUNCTIONS, ast.ClassDef)) else _writes(statement)
+        if (index in chosen and writes & wanted) or writes & overwritten:
+            needed.append(index)
+            later = {name for other in statements[index:] for name in _writes(other)}
+            own = {site.node.id for site in statement.find(ast.Name) if isinstance(site.node.ctx, ast.Store)}
+            reads = _reads(statement) - (own if not isinstance(statement.node, ast.Assign) else own - writes)
+            overwritten = (overwritten - writes) | (reads & later & writes)
+            wanted = wanted | reads
+    return needed[::-1]

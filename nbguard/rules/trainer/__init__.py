@@ -1,0 +1,1 @@
+"""Columns that never reach the model."""

@@ -1,0 +1,87 @@
+"""Calls of `Dataset.map` whose result nothing keeps, and the columns that they would have added."""
+
+import ast
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nbguard.rules.trainer._columns import NO_COLUMNS, NO_INPUTS, NO_LOSS, Columns, missing_key
+from nbguard.scene.isolation import undisturbed, unnoticed
+from nbguard.scene.kinds import is_a, is_arrow
+from nbguard.scene.scene import Scene
+from nbguard.scene.search_budget import Search
+from nbguard.scene.source import Site, called_name
+from nbguard.scene.values import UNKNOWN, evaluate
+
+_NO_SUCH_COLUMN = ("not in the dataset", "doesn't exist", "required positional argument")
+_TEXT_AS_TENSOR = ("Unable to create tensor", "'list' object has no attribute", "unexpected keyword argument")
+_TRIAL_SECONDS = 5.0
+
+
+@dataclass(eq=False)
+class DroppedMap:
+    scene: Scene
+    call: Site
+
+    @property
+    def receiver(self) -> Site:
+        return self.call.at(self.call.node.func.value)
+
+    def value(self, site: Site | None) -> Any:
+        frames = (frame for frame in self.scene.user_frames if frame.site and frame.site.scope == self.call.scope)
+        variables = next((frame.variables for frame in frames), self.call.source.globals)
+        return evaluate(site.node, variables, self.scene.notebook) if site else None
+
+    @property
+    def datasets(self) -> list[Any]:
+        """What it was called on, if that is still known."""
+        value = self.value(self.receiver)
+        return list(value.values()) if is_a(value, "datasets.DatasetDict") else [value] if is_arrow(value) else []
+
+    def adds(self, dataset: Any) -> list[str]:
+        """The new columns that its function makes of a dataset's first rows."""
+        function, extras = self.value(self.call.argument("function", 0)), self.value(self.call.argument("fn_kwargs"))
+        if not callable(function) or extras is UNKNOWN or not len(dataset):
+            return []
+        is_batched, made = self.value(self.call.argument("batched")) is True, None
+        with contextlib.suppress(Exception), undisturbed(), unnoticed(function), Search(_TRIAL_SECONDS).spending():
+            rows = dataset[:2] if is_batched else dataset[0]
+            chosen = self.value(self.call.argument("input_columns"))
+            given = [rows[name] for name in ([chosen] if isinstance(chosen, str) else chosen)] if chosen else [rows]
+            indices = [[0, 1] if is_batched else 0] if self.value(self.call.argument("with_indices")) is True else []
+            made = function(*given, *indices, **(extras or {}))
+        return [name for name in made if name not in dataset.column_names] if isinstance(made, Mapping) else []
+
+
+def dropped_maps(scene: Scene) -> Iterator[DroppedMap]:
+    """In the order in which they were written."""
+    for source in reversed(list(scene.notebook.user_sources())):
+        for statement in source.root.find(ast.Expr) if ".map" in source.text else ():
+            node = statement.node.value
+            if called_name(node) == "map" and isinstance(node.func, ast.Attribute):
+                yield DroppedMap(scene, statement.at(node))
+
+
+@dataclass(eq=False)
+class LostColumns:
+    """Get it with `scene.shared(LostColumns.of)`."""
+
+    dropped: DroppedMap
+    dataset: Any
+    columns: list[str]
+
+    @staticmethod
+    def of(scene: Scene) -> "LostColumns | None":
+        is_general = scene.says(*NO_COLUMNS, *NO_INPUTS, *_TEXT_AS_TENSOR)
+        if not (is_general or scene.says(NO_LOSS, *_NO_SUCH_COLUMN) or missing_key(scene)):
+            return None
+        for dropped in reversed(list(dropped_maps(scene))):
+            given = scene.shared(Columns.of)
+            for dataset in filter(is_arrow, [given.dataset] if given else scene.datasets or dropped.datasets):
+                added = dropped.adds(dataset)
+                is_named = any(f"'{name}'" in scene.message or name == missing_key(scene) for name in added)
+                is_input = is_general and any(name.startswith(("input_", "pixel_")) for name in added)
+                if is_named or is_input or (scene.says(NO_LOSS) and {"label", "labels"} & {*added}):
+                    return LostColumns(dropped, dataset, added)
+        return None
