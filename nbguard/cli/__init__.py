@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from nbguard.cli import run
+from nbguard.cli import diagnose, run
 from nbguard.cli.terminal import Refusal
 
 REFUSED = 2  # as argparse and Python itself exit when they cannot start
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="nbguard", description="Explain why PyTorch training failed, and offer a fix.", allow_abbrev=False
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    modules = {"run": run}
+    modules = {"run": run, "diagnose": diagnose}
     for name, module in modules.items():
         summary = module.__doc__
         module.add_arguments(

@@ -33,7 +33,15 @@ def main(options: argparse.Namespace) -> int:
             virtual.enable(options.gpus)
         except (ValueError, virtual.VirtualGpuError) as refusal:
             raise Refusal(str(refusal)) from None
-    return run_script(script, printer(script, json_file), Watch())
+    return run_script(script, printer(script, json_file), _guarded() if options.guard else None)
+
+
+def _guarded() -> Watch:
+    from nbguard.magics.guarding import guard
+    from nbguard.magics.session import session
+
+    session.reports_after_cells = True  # the guard then leaves its findings here, and prints none
+    return Watch(guard, lambda: session.warnings)
 
 
 def _read_script(words: list[str]) -> Script:

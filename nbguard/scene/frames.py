@@ -16,7 +16,7 @@ from nbguard.scene.source import Site, Source
 from nbguard.scene.thread_errors import original_error
 
 MOST_FRAMES = 300
-_SCRIPT_RUNNERS = (("nbguard/scripts/running.py",), ("IPython/core/interactiveshell.py", "safe_execfile"))
+_SCRIPT_RUNNERS = (("nbguard/scripts/running.py",), ("IPython/core/magics/execution.py", "run"))
 _PRINTED_FRAME = re.compile(r'^  File "([^"\n]+)", line (\d+), in (\S+)$', re.MULTILINE)
 
 
@@ -106,7 +106,7 @@ def callers(frame: FrameType | None, notebook: Notebook) -> list[Frame]:
     found = []
     while frame is not None:
         caller = _frame(notebook, frame)
-        if not notebook.cells and any(caller.is_in(*runner) for runner in _SCRIPT_RUNNERS):
+        if any(caller.is_in(*runner) for runner in _SCRIPT_RUNNERS):
             break
         found.append(caller)
         frame = frame.f_back

@@ -4,12 +4,13 @@ import ast
 import linecache
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from nbguard import engine
 from nbguard.report import Finding, Patch, Report
-from nbguard.scene.notebook import Notebook, vars_of
+from nbguard.scene.notebook import Notebook
 from nbguard.scripts.flags import CommandLine, with_flags
 from nbguard.scripts.script import Script
 from nbguard.scripts.wording import for_script
@@ -22,7 +23,7 @@ def diagnose_script(
     script: Script,
     namespace: dict[str, Any],
     error: BaseException | None,
-    warnings: Report | None = None,
+    warnings: Sequence[Finding] = (),
     *,
     in_kernel: bool = False,
 ) -> Report:
@@ -30,16 +31,16 @@ def diagnose_script(
 
     `warnings` is what a guard found on the way. `in_kernel` is for `%run`, where the next run has no new process.
     """
-    report, command_line = warnings or Report(), None
-    if error is not None and "torch" in sys.modules:
+    if "torch" not in sys.modules or (error is None and not warnings):
+        return Report()
+    _pin_source(script)
+    notebook = Notebook(namespace)
+    report = engine.report_of([*(() if error is None else engine.diagnose(error, notebook).findings), *warnings])
+    command_line = None
+    if error is not None and report.findings:
         from nbguard.scene.scene import Scene
 
-        _pin_source(script)
-        scene = Scene.of_failure(error, Notebook(namespace))
-        stopped = vars_of(error).get("report")  # a guard's error brings its report along
-        found = stopped if isinstance(stopped, Report) else engine.examine(scene)
-        report = _joined(found, report)
-        command_line = CommandLine.of(scene, script.arguments) if report.findings else None
+        command_line = CommandLine.of(Scene.of_failure(error, notebook), script.arguments)
     findings = (_fitted(finding, script, command_line, in_kernel) for finding in report.findings)
     return replace(report, findings=tuple(findings))
 
@@ -48,12 +49,6 @@ def _pin_source(script: Script) -> None:
     """Have the rules read the code that ran, whatever the file holds by now."""
     lines = [f"{line}\n" for line in script.text.removesuffix("\n").split("\n")]
     linecache.cache[script.path] = (len(script.content), None, lines, script.path)
-
-
-def _joined(first: Report, second: Report) -> Report:
-    known = {finding.rule for finding in first.findings}
-    others = (finding for finding in second.findings if finding.rule not in known)
-    return replace(first, findings=(*first.findings, *others)) if first.findings else second
 
 
 def _fitted(finding: Finding, script: Script, command_line: CommandLine | None, in_kernel: bool) -> Finding:

@@ -7,13 +7,13 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from nbguard.report import Report
+from nbguard.report import Finding, GuardError, Report
 from nbguard.scene.thread_errors import keep_thread_errors
 from nbguard.scripts.diagnosis import diagnose_script
 from nbguard.scripts.script import Script
@@ -25,10 +25,10 @@ Deliver = Callable[[Report], None]
 
 @dataclass
 class Watch:
-    """What surrounds a run. `start` is given the script's globals, and what it yields is asked for warnings."""
+    """What surrounds a run, such as the guard, and the warnings that it has once the run is over."""
 
-    start: Callable[[dict[str, Any]], AbstractContextManager[object]] = lambda _: contextlib.nullcontext()
-    warnings: Callable[[], Report] = field(default=Report)
+    around: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+    warnings: Callable[[], Sequence[Finding]] = tuple
 
 
 def run_script(script: Script, deliver: Deliver, watch: Watch | None = None) -> int:
@@ -42,7 +42,7 @@ def run_script(script: Script, deliver: Deliver, watch: Watch | None = None) -> 
     keep_thread_errors()
     error = None
     try:
-        with watch.start(namespace):
+        with watch.around():
             exec(compile(script.content, script.path, "exec", dont_inherit=True), namespace)
     except BaseException as caught:
         error = caught
@@ -72,7 +72,7 @@ def _print_traceback(error: BaseException, path: str) -> None:
     entry = error.__traceback__
     while entry is not None and entry.tb_frame.f_code.co_filename != path:
         entry = entry.tb_next
-    if entry is not None or isinstance(error, SyntaxError):
+    if entry is not None or isinstance(error, SyntaxError | GuardError):
         error.__traceback__ = entry
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
     with contextlib.suppress(Exception):

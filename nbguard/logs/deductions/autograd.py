@@ -1,0 +1,89 @@
+"""The backward pass finds its graph missing, freed or changed."""
+
+from nbguard.logs.deduction import SHAPE, Cause, Deduction, Fix, message
+from nbguard.logs.log import Sighting
+
+
+@message(r"Trying to backward through the graph a second time")
+def graph_already_freed(seen: Sighting) -> Deduction:
+    fix = Fix(
+        "Detach it between steps", "state = state.detach()  # for an LSTM: tuple(part.detach() for part in state)"
+    )
+    return Deduction(
+        title="this step's loss still depends on an earlier step's graph",
+        known="`backward()` frees the graph that it passes through, and this one reached a part that is already freed.",
+        causes=[
+            Cause("state-carried-with-graph", "A hidden state or a running total is carried from step to step.", fix),
+            Cause(
+                "graph-used-twice",
+                "Two losses of one step share a graph, and each calls `backward()`.",
+                Fix("Call it once", "(first_loss + second_loss).backward()"),
+            ),
+        ],
+        unknown="which tensor is carried",
+        advice="Do not pass `retain_graph=True`: the graph would grow with every step.",
+    )
+
+
+@message(r"needed for gradient computation has been modified by an inplace operation")
+def changed_in_place(seen: Sighting) -> Deduction:
+    made = seen.find(r"which is output \d{1,2} of (\w{1,60})")
+    fix = Fix("Make a new tensor", "hidden = hidden + residual  # not +=, and no inplace=True")
+    edit = Cause("changed-in-place", "`+=`, an indexed assignment or `inplace=True` overwrites it in `forward`.", fix)
+    step = Cause(
+        "stepped-before-backward",
+        "An optimizer steps between the forward pass and its `backward()`, and so changes a weight.",
+    )
+    return Deduction(
+        title="a tensor that the backward pass needs was overwritten",
+        known=f"{f'The output of `{made[1]}`' if made else 'A tensor'} was saved for it, and then changed.",
+        causes=[step, edit] if made and made[1].startswith(("AsStrided", "TBackward")) else [edit, step],
+        unknown="the line that changes it",
+    )
+
+
+@message(r"element \d{1,3} of (?:tensors|variables) does not require grad and does not have a grad_fn")
+def loss_has_no_graph(seen: Sighting) -> Deduction:
+    cut = Cause(
+        "loss-cut-off",
+        "`argmax`, `detach`, `.item()` or `no_grad` stands between the model and the loss.",
+        Fix("Compute the loss from the scores themselves", "loss = F.cross_entropy(logits, labels)"),
+    )
+    frozen = Cause(
+        "everything-frozen",
+        "Every weight is frozen, as in an adapter that was loaded for inference.",
+        Fix("Load the adapter for training", "model = PeftModel.from_pretrained(base, folder, is_trainable=True)"),
+        clue=r"[Pp]eft|Lo[Rr][Aa]|trainable params: 0\b",
+    )
+    return Deduction(
+        title="the loss is not connected to any weight that trains",
+        known="`backward()` was called on a tensor that has no graph.",
+        causes=[cut, frozen],
+        unknown="where the connection ends",
+        advice="Do not call `loss.requires_grad_()`: the error would go, and nothing would learn.",
+    )
+
+
+@message(rf"returned an invalid gradient at index \d{{1,2}} - got {SHAPE} but expected shape compatible with {SHAPE}")
+def gradient_misfits(seen: Sighting) -> Deduction:
+    fix = Fix("Release the old graph first", "loss = outputs = None\nmodel.resize_token_embeddings(len(tokenizer))")
+    return Deduction(
+        title="a gradient does not have its weight's shape",
+        known=f"A gradient of {seen.numbers(1)} reached a tensor that autograd remembers as {seen.numbers(2)}.",
+        causes=[
+            Cause("resized-under-old-graph", "The weight was resized while a graph of the old one was alive.", fix),
+            Cause(None, "A custom autograd function returns a gradient of the wrong shape."),
+        ],
+        unknown="which variable holds the old graph",
+    )
+
+
+@message(r"leaf Variable that requires grad (?:is being|has been) used in an in-place operation")
+def weight_changed_in_place(seen: Sighting) -> Deduction:
+    fix = Fix("Change it where autograd does not record", "with torch.no_grad():\n    weight -= rate * weight.grad")
+    return Deduction(
+        title="a weight is changed in place while autograd records",
+        known="A tensor that is being trained was the target of an in-place operation.",
+        causes=[Cause("weight-changed-in-place", "An update, a clamp or an initialisation is outside `no_grad`.", fix)],
+        unknown="which weight it is",
+    )

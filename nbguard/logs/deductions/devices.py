@@ -1,0 +1,86 @@
+"""Tensors are on the wrong device, or the device does not exist."""
+
+from nbguard.logs.deduction import Cause, Deduction, Fix, message
+from nbguard.logs.log import Sighting
+
+_INPUT = Cause(
+    "batch-left-on-cpu",
+    "The inputs or the labels were not moved. For a tensor, `.to` returns a copy, which has to be kept.",
+    Fix("Move the batch", "inputs, labels = inputs.to(device), labels.to(device)"),
+)
+_MADE = Cause(
+    "tensor-made-without-device",
+    "`forward` makes a tensor with no `device`, or with a fixed one.",
+    Fix("Make it where the input is", "positions = torch.arange(length, device=inputs.device)"),
+)
+_ATTRIBUTE = Cause(
+    "tensor-attribute-not-a-buffer",
+    "The model keeps a tensor as a plain attribute, which neither `.to` nor DataParallel moves.",
+    Fix("Register it as a buffer", 'self.register_buffer("weights", weights, persistent=False)  # in __init__'),
+)
+_BOUND = Cause(
+    "bound-method-on-self",
+    "A bound method or a lambda kept on `self` still uses the weights on the first GPU.",
+    Fix(
+        "Make it a method",
+        "def encode(self, inputs):  # not self.encode = self.encoder.forward\n    return self.encoder(inputs)",
+    ),
+)
+_MODEL = Cause(
+    "model-left-on-cpu", "The model, or a layer added later, was not moved.", Fix("Move the model", "model.to(device)")
+)
+
+
+@message(
+    r"Expected all tensors to be on the same device[^.]{0,60}?(cpu|cuda:\d{1,2})[^.]{0,60}?(cpu|cuda:\d{1,2})",
+    r"Input type \(torch\.(cuda|)\.?\w{1,20}\) and weight type \(torch\.(?!\1\.?[A-Z])(cuda|)\.?\w{1,20}\) should be",
+    r"Expected object of (?:backend|device type) (\w{3,4}) but got (?:backend|device type) (\w{3,4})",
+    r"arguments are located on different GPUs()()",
+)
+def devices_differ(seen: Sighting) -> Deduction:
+    devices = [seen[group].lower() or "cpu" for group in (1, 2)] if seen[1] or seen[2] else ["one GPU", "another"]
+    if "cpu" not in devices:
+        causes = [_ATTRIBUTE, _MADE, _BOUND]
+    elif seen.under_data_parallel:  # which moves the inputs itself
+        causes = [_MADE, _ATTRIBUTE]
+    elif seen.match[0].startswith("Input type (torch.cuda"):
+        causes = [_MODEL]
+    else:
+        users = [frame for frame in seen.frames if frame.is_users]
+        in_own_forward = users and users[-1] is seen.frames[-1] and users[-1].function.endswith("forward")
+        causes = [_MADE, _ATTRIBUTE, _INPUT] if in_own_forward else [_INPUT, _MADE, _ATTRIBUTE, _MODEL]
+    return Deduction(
+        title="one operation got tensors on different devices",
+        known=f"One of its tensors is on {devices[0]}, and one is on {devices[1]}.",
+        causes=causes,
+        unknown="which variable is misplaced, or where it was made",
+        facts={"devices": devices},
+    )
+
+
+@message(r"can't convert (?:cuda:\d{1,2} device type|CUDA) tensor to numpy")
+def numpy_of_gpu_tensor(seen: Sighting) -> Deduction:
+    fix = Fix("Copy it to the CPU first", "values = tensor.detach().cpu().numpy()")
+    return Deduction(
+        title="NumPy was given a tensor that is on a GPU",
+        known="NumPy reads only the CPU's memory.",
+        causes=[
+            Cause("numpy-of-cuda-tensor", "A result goes to `.numpy()`, a metric or a plot with no `.cpu()`.", fix)
+        ],
+        unknown="which tensor it is",
+    )
+
+
+@message(r"invalid device ordinal", r"AssertionError: Invalid device id")
+def no_such_device(seen: Sighting) -> Deduction:
+    fix = Fix(
+        "Use the GPUs that there are",
+        'device = torch.device("cuda")\nmodel = nn.DataParallel(model.to(device))  # no device_ids',
+    )
+    text = "The code names a GPU of another machine. `CUDA_VISIBLE_DEVICES` numbers the visible ones from 0 again."
+    return Deduction(
+        title="the code asks for a GPU that does not exist",
+        known="A device's number is not below the number of visible GPUs.",
+        causes=[Cause("no-such-device", text, fix)],
+        unknown="how many GPUs are visible",
+    )

@@ -1,0 +1,39 @@
+"""The processes of a distributed run do not keep in step."""
+
+from nbguard.logs.deduction import Cause, Deduction, Fix, message
+from nbguard.logs.log import Sighting
+
+
+@message(r"Expected to have finished reduction in the prior iteration")
+def unused_parameters(seen: Sighting) -> Deduction:
+    fix = Fix("Let DDP look for them", "model = DistributedDataParallel(model, find_unused_parameters=True)")
+    return Deduction(
+        title="some parameters got no gradient in the step before",
+        known="DistributedDataParallel waits for a gradient for every parameter that requires one.",
+        causes=[Cause(None, "A layer, such as a pooler or a second head, takes no part in the loss.", fix)],
+        unknown="whether those parameters are meant to train",
+    )
+
+
+@message(r"Cannot re-initialize CUDA in forked subprocess")
+def cuda_before_fork(seen: Sighting) -> Deduction:
+    launcher = Cause(
+        None,
+        "An earlier cell used the GPU before `notebook_launcher`.",
+        Fix(
+            "Restart, and use CUDA only in the function",
+            "def train():\n    model = make_model()\n\n\nnotebook_launcher(train)",
+        ),
+    )
+    worker = Cause(
+        None,
+        "A dataset or a collator uses the GPU in a loader's worker.",
+        Fix("Move each batch in the loop instead", "inputs = inputs.to(device)  # not in __getitem__"),
+        clue=r"in DataLoader worker process",
+    )
+    return Deduction(
+        title="a forked process cannot use CUDA",
+        known="Its parent had already started CUDA, which does not survive a fork.",
+        causes=[launcher, worker],
+        unknown="the line that started CUDA",
+    )

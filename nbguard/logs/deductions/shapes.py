@@ -1,0 +1,188 @@
+"""A tensor's shape does not fit a layer, a loss or another tensor."""
+
+from nbguard.logs.deduction import NUMBER, SHAPE, Cause, Deduction, Fix, message
+from nbguard.logs.deductions.indices import too_long
+from nbguard.logs.log import Sighting
+from nbguard.report.wording import code
+
+_FIXED_BATCH = Cause(
+    "batch-size-fixed-in-view",
+    "A `view` or `reshape` has the batch size written into it, and this batch has another.",
+    Fix("Take the batch size from the tensor", "features = features.view(features.size(0), -1)"),
+)
+
+
+@message(
+    rf"mat1 and mat2 shapes cannot be multiplied \({NUMBER} ?x ?{NUMBER} and {NUMBER} ?x ?{NUMBER}\)",
+    rf"size mismatch, m1: \[{NUMBER} x {NUMBER}\], m2: \[{NUMBER} x {NUMBER}\]",
+)
+def product_misfits(seen: Sighting) -> Deduction:
+    got, wanted = int(seen[2]), int(seen[3])
+    fix = Fix(
+        "Give the layer the width that it gets",
+        f"nn.Linear({got}, {seen[4]})  # then make the optimizer again",
+        "changes-training",
+    )
+    width = Cause(
+        "linear-after-flatten", f"The layer's `in_features` is {wanted:,}, and what comes before it gives {got:,}.", fix
+    )
+    flat = Cause(None, "The input is not flattened.", Fix("Flatten it", "features = features.flatten(1)"))
+    return Deduction(
+        title="a linear layer gets another width than it was made for",
+        known=f"A matrix product got {got:,} features for each row, and needs {wanted:,}.",
+        causes=[width, *([flat] if got and wanted % got == 0 else []), _FIXED_BATCH],
+        unknown="the layer's name, or the shape before it",
+        facts={"features": got, "in_features": wanted},
+    )
+
+
+@message(rf"expected input ?{SHAPE} to have {NUMBER} channels, but got {NUMBER} channels")
+def channels_misfit(seen: Sighting) -> Deduction:
+    shape, wanted = seen.numbers(1), int(seen[2])
+    if len(shape) > 2 and shape[-1] == wanted:
+        fix = Fix("Move the channels", "inputs = inputs.movedim(-1, 1)  # reshape would scramble the values")
+        cause = Cause("channels-last", "The channels are the last dimension, as NumPy and PIL keep them.", fix)
+    else:
+        fix = Fix(
+            "Make the layer take what it gets", f"nn.Conv2d({seen[3]}, out_channels, kernel_size)", "changes-training"
+        )
+        cause = Cause(None, "The layer's `in_channels` is not what the data, or the layer before it, gives.", fix)
+    return Deduction(
+        title="a convolution gets another number of channels than it was made for",
+        known=f"The input is {shape}, and the layer looks for {wanted} channels in dimension 1.",
+        causes=[cause],
+        unknown="where the input is made",
+        facts={"shape": shape, "channels": wanted},
+    )
+
+
+@message(rf"shape '\[([-\d, ]{{1,120}})\]' is invalid for input of size {NUMBER}")
+def view_misfits(seen: Sighting) -> Deduction:
+    shape = seen.numbers(1)
+    stale = Cause(
+        None,
+        "The sizes were worked out for another input size.",
+        Fix("Let torch work it out", "features = features.flatten(1)"),
+    )
+    return Deduction(
+        title="a `view` or `reshape` does not fit its tensor",
+        known=f"{int(seen[2]):,} values cannot be arranged as {shape}.",
+        causes=[stale] if shape[:1] == [-1] else [_FIXED_BATCH, stale],
+        unknown="the tensor's shape",
+        facts={"shape": shape, "values": int(seen[2])},
+    )
+
+
+@message(
+    rf"Target size \({SHAPE}\)? must be the same as input size \({SHAPE}",
+    rf"ValueError: Using a target size \({SHAPE}\)? that is different to the input size \({SHAPE}",
+)
+def target_misfits(seen: Sighting) -> Deduction:
+    target, scores = seen.numbers(1), seen.numbers(2)
+    if scores == [*target, 1] or target == [*scores, 1]:
+        fix = Fix("Give the targets the outputs' shape", "loss = criterion(outputs, targets.view_as(outputs))")
+        cause = Cause("column-against-flat", "One is a column, (N, 1), and the other is flat, (N).", fix)
+    else:
+        fix = Fix(
+            "Use cross-entropy for class numbers", "loss = F.cross_entropy(outputs, targets.long())", "changes-training"
+        )
+        cause = Cause(
+            None,
+            "The targets are class numbers, and this loss needs a target for each output.",
+            fix if scores[:-1] == target else None,
+        )
+    return Deduction(
+        title="the targets and the outputs differ in shape",
+        known=f"The loss got outputs of {scores} and targets of {target}, and needs one shape for both.",
+        causes=[cause],
+        unknown="what the targets mean",
+        facts={"outputs": scores, "targets": target},
+    )
+
+
+@message(rf"Expected target size {SHAPE},? got {SHAPE}")
+def classes_not_second(seen: Sighting) -> Deduction:
+    fix = Fix("Flatten the time steps into rows", "loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten())")
+    return Deduction(
+        title="cross-entropy looks for the classes in dimension 1",
+        known=f"From the scores it expects targets of {seen.numbers(1)}, and it got {seen.numbers(2)}.",
+        causes=[Cause("class-dimension-last", "The scores are (batch, time, class).", fix)],
+        unknown="the shape of the scores",
+    )
+
+
+@message(rf"Expected more than 1 value per channel when training, got input size {SHAPE}")
+def batch_norm_on_one_row(seen: Sighting) -> Deduction:
+    drop = Fix(
+        "Drop the last training batch",
+        "DataLoader(train_dataset, batch_size=batch_size, drop_last=True)",
+        "changes-training",
+    )
+    last = Cause("batchnorm-batch-of-one", "The epoch's last batch has one row.", drop)
+    replica = Cause(
+        "batchnorm-replica-of-one",
+        "DataParallel left one row for a replica.",
+        Fix(
+            "Give every GPU two rows or more",
+            "batch_size = max(batch_size, 2 * torch.cuda.device_count())  # with drop_last=True",
+            "changes-training",
+        ),
+    )
+    mode = Cause(None, "The model is in training mode while it predicts.", Fix("Switch modes", "model.eval()"))
+    return Deduction(
+        title="BatchNorm got a single row in training mode",
+        known=f"Its input is {seen.numbers(1)}, and one value has no variance.",
+        causes=[mode, last] if seen.is_evaluating else [replica, last] if seen.under_data_parallel else [last, mode],
+        unknown="the batch size, or the size of the dataset",
+    )
+
+
+@message(
+    rf"size mismatch for ([\w.]{{1,200}}): copying a param (?:with shape|of) {SHAPE} "
+    rf"from checkpoint,[a-z ]{{1,50}} {SHAPE}"
+)
+def checkpoint_misfits(seen: Sighting) -> Deduction:
+    fix = Fix(
+        "Make the model as it was when it was saved", f"print(state[{seen[1]!r}].shape)  # the size to build it with"
+    )
+    return Deduction(
+        title="a weight in the checkpoint has another size than the model's",
+        known=f"{code(seen[1])} is {seen.numbers(2)} in the checkpoint and {seen.numbers(3)} in the model.",
+        causes=[
+            Cause(
+                "checkpoint-sizes-differ",
+                "The model is built with other classes, tokens or widths than the saved one.",
+                fix,
+            )
+        ],
+        unknown="which of the two sizes is meant",
+        facts={"key": seen[1], "saved": seen.numbers(2), "built": seen.numbers(3)},
+    )
+
+
+@message(
+    rf"The size of tensor a \({NUMBER}\) must match the size of tensor b \({NUMBER}\) at non-singleton dimension (\d)",
+    rf"The expanded size of the tensor \({NUMBER}\) must match the existing size \({NUMBER}\) "
+    r"at non-singleton dimension (\d)",
+)
+def sizes_differ(seen: Sighting) -> Deduction:
+    sizes, dim = [int(seen[1]), int(seen[2])], int(seen[3])
+    shared = Cause(
+        "shared-argument-is-split",
+        "DataParallel split a tensor that all rows share, such as a mask, as if it were a batch.",
+        Fix(
+            "Keep it in the model", 'self.register_buffer("mask", mask, persistent=False)  # not an argument of forward'
+        ),
+    )
+    general = Cause(
+        "shape-mismatch",
+        "One operand has a fixed size, such as a batch size or a length, and the other follows the data.",
+        Fix("Print both shapes on the failing line", "print(first.shape, second.shape)"),
+    )
+    return (too_long(seen, *sizes) if dim == 1 else None) or Deduction(
+        title="two tensors do not have matching shapes",
+        known=f"In dimension {dim}, one has {sizes[0]:,} and the other {sizes[1]:,}; they must agree, or one be 1.",
+        causes=[shared, general] if seen.under_data_parallel else [general],
+        unknown="their other dimensions, or what this one counts",
+        facts={"sizes": sizes, "dimension": dim},
+    )
