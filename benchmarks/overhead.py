@@ -1,0 +1,151 @@
+"""What a training step costs with nbguard, and with the tools that one would use otherwise.
+
+The variants run interleaved, as cells of one real kernel, so that the guard draws its panel. A round's figure is the
+mean time of its steps after the first few; the table gives the median over the rounds of each variant's ratio to the
+plain cell of the same round. Run: python benchmarks/overhead.py [--rounds N]
+"""
+
+import argparse
+import json
+import statistics
+
+import nbformat
+from nbclient import NotebookClient
+
+SETUP = """
+import contextlib, gc, json, time, tracemalloc
+started = time.perf_counter()
+import torch
+import_seconds = time.perf_counter() - started
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+from transformers import BertConfig, BertForSequenceClassification
+from transformers.debug_utils import DebugUnderflowOverflow
+
+torch.manual_seed(0)
+torch.set_num_threads(1)
+device = "cuda" if torch.cuda.is_available() else "cpu"
+WARM_UP = 10
+
+def make(kind):
+    if kind == "mlp":
+        model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
+        inputs, batch, steps = lambda rows: torch.randn(rows, 64), 32, 500
+    else:
+        sizes = dict(hidden_size=128, intermediate_size=512, num_hidden_layers=4, num_attention_heads=4)
+        model = BertForSequenceClassification(BertConfig(vocab_size=8000, num_labels=10, **sizes))
+        inputs, batch, steps = lambda rows: torch.randint(8000, (rows, 32)), 8, 20
+    rows = batch * (WARM_UP + steps)
+    return model.to(device), DataLoader(TensorDataset(inputs(rows), torch.randint(10, (rows,))), batch, shuffle=True)
+
+def clock():
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+def train(model, loader):
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4)
+    for step, (x, y) in enumerate(loader):
+        if step == WARM_UP:
+            started = clock()
+        output = model(x.to(device))
+        loss = nn.functional.cross_entropy(getattr(output, "logits", output), y.to(device))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    return (clock() - started) / (len(loader) - WARM_UP)
+"""
+TRAIN = "result = train(model, loader)"
+VARIANTS = {
+    "plain": TRAIN,
+    "loaded": TRAIN,
+    "%%guard": f"%%guard\n{TRAIN}",
+    "detect_anomaly": f"with torch.autograd.set_detect_anomaly(True):\n    {TRAIN}",
+    "DebugUnderflowOverflow": f"DebugUnderflowOverflow(model)\n{TRAIN}",
+}
+# A cell of two steps, timed from before nbguard's hook at its start to after the one at its end.
+TIMED_CELL = """
+model, loader = make("mlp")
+optimizer, marks, events = torch.optim.Adam(model.parameters()), [], get_ipython().events.callbacks
+events["pre_run_cell"].insert(0, lambda info: marks.append(time.perf_counter()))
+events["post_run_cell"].append(lambda result: marks.append(time.perf_counter()))
+"""
+TWO_STEPS = """for step, (x, y) in zip(range(2), loader):
+    optimizer.zero_grad()
+    nn.functional.cross_entropy(model(x.to(device)), y.to(device)).backward()
+    optimizer.step()
+"""
+MEMORY = """%%guard
+model, x, result = nn.Linear(2, 1).to(device), torch.ones(2, 2, device=device), []
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+tracemalloc.start()
+for step in range(1, 100_001):
+    optimizer.zero_grad()
+    model(x).pow(2).mean().backward()
+    optimizer.step()
+    if step in (10_000, 100_000):
+        gc.collect()
+        result.append(tracemalloc.get_traced_memory()[0])
+tracemalloc.stop()
+"""
+
+
+class Kernel:
+    def __init__(self, client: NotebookClient) -> None:
+        self.client = client
+
+    def run(self, *cells: str) -> list:
+        for source in cells:
+            self.client.nb.cells = [nbformat.v4.new_code_cell(source)]
+            self.client.execute_cell(self.client.nb.cells[0], 0)
+        return self.client.nb.cells[0].outputs
+
+    def value(self, expression: str):
+        return json.loads(self.run(f"print(json.dumps({expression}))")[-1].text)
+
+    def step_seconds(self, kind: str, variant: str) -> float:
+        loading = "%unload_ext nbguard" if variant not in ("loaded", "%%guard") else "%reload_ext nbguard"
+        self.run(loading, f"model, loader = make({kind!r})", VARIANTS[variant])
+        return self.value("result")
+
+
+def fixed_cost(kernel: Kernel) -> None:
+    kernel.run("%load_ext nbguard", TIMED_CELL, TWO_STEPS)
+    seconds = []
+    for cell in (TWO_STEPS, "%%guard\n" + TWO_STEPS, "%%guard\n" + TWO_STEPS):
+        kernel.run(cell)
+        seconds.append(kernel.value("marks[-2] - marks[-3]"))
+    first, later, importing = seconds[1] - seconds[0], seconds[2] - seconds[0], kernel.value("import_seconds")
+    print(f"fixed cost of a guarded cell: {first:.2f} s the first time, {later:.2f} s later")
+    print(f"  import torch took {importing:.2f} s: ratios {first / importing:.2f} and {later / importing:.2f}")
+
+
+def per_step(kernel: Kernel, kind: str, rounds: int) -> None:
+    times: dict[str, list[float]] = {variant: [] for variant in VARIANTS}
+    for index in range(rounds):
+        for variant in list(VARIANTS)[:: -1 if index % 2 else 1]:
+            times[variant].append(kernel.step_seconds(kind, variant))
+    print(f"{kind}: a plain step takes {statistics.median(times['plain']) * 1000:.2f} ms")
+    for variant in list(VARIANTS)[1:]:
+        low, middle, high = statistics.quantiles(a / b for a, b in zip(times[variant], times["plain"], strict=True))
+        print(f"  {variant:24} {middle:.3f}×  (quartiles {low:.3f} and {high:.3f})", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15)
+    rounds = parser.parse_args().rounds
+    client = NotebookClient(nbformat.v4.new_notebook())
+    with client.setup_kernel():
+        kernel = Kernel(client)
+        kernel.run(SETUP)
+        fixed_cost(kernel)
+        for kind in ("mlp", "bert"):
+            per_step(kernel, kind, rounds)
+        kernel.run("%reload_ext nbguard", MEMORY)
+        early, late = kernel.value("result")
+        print(f"Python's heap under the guard: {early:,} bytes after 10,000 steps, {late:,} after 100,000")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""Time a kernel's first report, from the error to the finished HTML, against `import torch`.
+
+Each time is taken in a new process, and the two alternate. Run: python benchmarks/report_time.py
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+ROUNDS = 3
+IMPORT_TORCH = "import time; start = time.perf_counter(); import torch; print(time.perf_counter() - start)"
+FIRST_REPORT = """
+import sys, time
+from pathlib import Path
+sys.path.insert(0, sys.argv[1])
+from tests.harness import Case, Session
+
+case = Case.read(Path(sys.argv[2]))
+session = Session(case.header.get("gpus", 0))
+for title, source in case.cells:
+    if title == "setup":
+        session.must(source)
+listeners, marks = session.shell.events.callbacks["post_run_cell"], []
+listeners.insert(0, lambda result: marks.append(time.perf_counter()))
+session.run(case.cell("train"))
+seconds = time.perf_counter() - marks[0]
+assert session.findings and "matplotlib.backends.backend_agg" in sys.modules
+print(seconds)
+"""
+
+
+def seconds(*arguments: object) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", *map(str, arguments)]
+        return float(subprocess.run(command, cwd=folder, capture_output=True, check=True, text=True).stdout.split()[-1])
+
+
+def main() -> int:
+    ratios = []
+    for case in sorted((ROOT / "tests" / "cases" / "founding").glob("*.py")):
+        rounds = [(seconds(FIRST_REPORT, ROOT, case), seconds(IMPORT_TORCH)) for _ in range(ROUNDS)]
+        report, torch = map(statistics.median, zip(*rounds, strict=True))
+        ratios.append(report / torch)
+        print(f"{case.stem:40} report {report:.2f} s, import torch {torch:.2f} s, ratio {ratios[-1]:.2f}", flush=True)
+    return int(max(ratios) >= 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
