@@ -119,6 +119,14 @@ class Anchor:
             raise CannotPatch("the object has no name here")
         return str(path)
 
+    def knows(self, name: str) -> bool:
+        """Whether a global variable has its value here."""
+        names = self._names
+        if names.is_function:
+            return name not in names.frame.locals and names.scope.source.is_cell
+        ready = names.last_statement(bindings(names.scope, name))
+        return ready is None or (self._after is not None and ready.end <= self._after.end)
+
     def survives(self, thing: object) -> bool:
         """Whether an object that exists here is the one that the failed run used, rather than a new one."""
         path = self.path(thing)

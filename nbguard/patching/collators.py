@@ -29,7 +29,7 @@ from nbguard.scene.values import UNKNOWN, evaluate
 Spelling = Callable[[str | None, Site | None], str]
 
 _WRAPPER = '''
-def {name}(rows, collate={default}):
+def {name}(rows, collate{default}):
     """{summary}"""
 {body}
 '''
@@ -51,7 +51,8 @@ def wrap_collators(
     cell: NextCell, collation: Collation, wish: str, summary: str, body: str, rows: list[Any] | None = None
 ) -> None:
     """Put a function of `rows` and `collate` around the collator, if it makes a batch of the specimens or `rows`."""
-    default = cell.imported("torch.utils.data", "default_collate")
+    is_default = collation.collator is default_collate
+    default = f"={cell.imported('torch.utils.data', 'default_collate')}" if is_default else ""
     indented = textwrap.indent(body.strip("\n"), "    ")
     name = cell.define(wish, _WRAPPER.format(name=wish, default=default, summary=summary, body=indented))
     batch = collation.attempt(partial(cell.helper(name), collate=collation.collator), rows)

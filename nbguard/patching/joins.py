@@ -1,6 +1,7 @@
 """Write a `gather` for a DataParallel wrapper that gives what the model returns on one GPU."""
 
 import inspect
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -50,12 +51,18 @@ class Joiner:
         if () in self.seams or not self.seams:
             body = [f"return {self._joined((), pieces, '')}"]
         else:
-            body = ["", "def join(key, parts):", *(f"    {line}" for line in self._cases(pieces)), "", *_ending(pieces)]
+            body = [
+                "",
+                "def join(key, parts):",
+                *(textwrap.indent(line, "    ") for line in self._cases(pieces)),
+                "",
+                *_ending(pieces),
+            ]
         purpose = purpose.replace("\\", "").replace('"', "'")
         name = "outputs" if body[0] == "" else "parts"
         lines = [
             f"def join_outputs({name}, device):",
-            *(f"    {line}".rstrip() for line in (f'"""{purpose}"""', *body)),
+            *(textwrap.indent(line, "    ") for line in (f'"""{purpose}"""', *body)),
         ]
         return self.cell.define("join_outputs", "\n".join(lines))
 
@@ -67,7 +74,10 @@ class Joiner:
                 if not isinstance(pieces[0], dict):
                     raise CannotPatch("the replicas' tuples differ in length")
                 continue
-            lines += [f"if key == {literal(key)}:", f"    return {self._joined((key,), parts, '')}"]
+            lines += [
+                f"if key == {literal(key)}:",
+                textwrap.indent(f"return {self._joined((key,), parts, '')}", "    "),
+            ]
         if any(seam.kind == "missing" for seam in self.seams.values()):
             usual = f"{self.gather}([part for part in parts if part is not None] or parts, device)"
         return [*lines, f"return {usual}"]
@@ -146,7 +156,8 @@ class Joiner:
             joiner = Joiner(self.cell, found, self.dim, lambda _: True)
             is_shared = [seam.kind for seam in found.values()] == ["same"]
             fields.append(f"{name}={f'parts[0]{step}' if is_shared else joiner._joined((), inner, step)}")
-        return f"type(parts[0]{path})({', '.join(fields)})"
+        spelt = "".join(textwrap.indent(f"{field},\n", "    ") for field in fields)
+        return f"type(parts[0]{path})(\n{spelt})"
 
     def _number(self, keys: Keys, parts: Sequence[Any], whole: Any, path: str) -> str:
         """Counts add up and averages do not; the value on one GPU tells which this is."""

@@ -57,7 +57,7 @@ def rows_where(dataset, is_wanted):
 
 
 def sample_row(column: Column, row: int = 0) -> Any:
-    rows = read_rows(column.dataset, [row]) if column.is_stored else []
+    rows = read_rows(column.dataset, [row], column.search) if column.is_stored else []
     if not rows:
         raise CannotPatch("the field is in no row that can be read")
     return rows[0]

@@ -26,37 +26,37 @@ class _Image:
 
 def as_html(report: Report) -> str:
     """The report with its figures, styles and script inline."""
-    return _templates().get_template("report.html").render(report=report)
+    return templates().get_template("report.html").render(report=report)
 
 
 def lesson_html(name: str, lesson: str) -> str:
     """A rule's lesson under the rule's name."""
-    return _templates().get_template("lesson.html").render(name=name, lesson=lesson)
+    return templates().get_template("lesson.html").render(name=name, lesson=lesson)
 
 
 @cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(
+    environment.globals.update(
         display=display,
         short_diff=short_diff,
         whole_diff=whole_diff,
         image=_image,
         as_json=json.dumps,
         insert_commands=_insert_commands,
-        stylesheet=_compact("report.css"),
-        script=_compact("insert.js"),
+        stylesheet=compact("report.css"),
+        script=compact("insert.js"),
     )
-    return templates
+    return environment
 
 
-def _compact(asset: str) -> str:
+def compact(asset: str) -> str:
     """The asset without indentation and whole-line comments, since every report saves a copy in the notebook."""
     source = (_ASSETS / asset).read_text(encoding="utf-8")
     return re.sub(r"^\s*(?://.*\n|/\*.*\*/\n)?", "", source, flags=re.MULTILINE)

@@ -17,13 +17,15 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])")
 def as_markdown(report: Report) -> str:
     """Findings, patches as diffs, versions and devices. The home folder is written as ~."""
     report = _without_home(report)
-    blocks = [] if report.findings else [f"nbguard {display.NO_CAUSE}."]
+    blocks = [] if report.findings else [f"nbguard {report.verdict}."]
     number = 0
     for finding in report.findings:
         blocks += _finding(finding)
         for patch in finding.patches:
             number += 1
             blocks += _patch(patch, number)
+    for heading, items in report.coverage.lists():
+        blocks += [f"### {heading}", "\n".join(f"- {_prose(item)}" for item in items)]
     return "\n\n".join(blocks + _environment(report.environment)) + "\n"
 
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import jinja2
 
-from nbguard.render.html import _compact, _templates
+from nbguard.render.html import compact, templates
 
 
 def render_view(template: str, **values: object) -> str:
@@ -13,4 +13,4 @@ def render_view(template: str, **values: object) -> str:
 
 @cache
 def _template(name: str) -> jinja2.Template:
-    return _templates().get_template(name, globals={"view_stylesheet": _compact("views.css")})
+    return templates().get_template(name, globals={"view_stylesheet": compact("views.css")})

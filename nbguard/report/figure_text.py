@@ -5,11 +5,13 @@ from itertools import zip_longest
 
 from nbguard.report.abridge import abridged_grid, bands, is_faulty, shown_strays
 from nbguard.report.display import shorten
-from nbguard.report.figures import Figure, Grid, IdRange, Lane, Lengths, Remark, Shape
+from nbguard.report.figures import Figure, Grid, IdRange, Lane, Lengths, Memory, Remark, Shape
+from nbguard.report.sizes import in_units
 from nbguard.report.wording import counted
 
 FAULT_MARK = "✗"
 NAME_WIDTH = 28
+REQUEST_LABEL = "asked for"
 _BAR_WIDTH = 20
 
 
@@ -19,6 +21,8 @@ def figure_lines(figure: Figure) -> list[str]:
         return _grid_lines(figure)
     if isinstance(figure, Lengths):
         return _lengths_lines(figure)
+    if isinstance(figure, Memory):
+        return _memory_lines(figure)
     return _id_range_lines(figure)
 
 
@@ -32,6 +36,11 @@ def describe(figure: Figure) -> str:
         for band in bands(figure):
             verdict = f", {length_fault(figure)}" if band.faulty else ""
             parts.append(f"{counted(band.rows, 'row')} of length {band.label}{verdict}")
+    elif isinstance(figure, Memory):
+        parts = [capacity_label(figure)]
+        for name, size, faulty in figure.holders:
+            parts.append(f"{shorten(name, NAME_WIDTH)}: {in_units(size)}{' (at fault)' * faulty}")
+        parts.append(f"{in_units(figure.requested)} more was {REQUEST_LABEL}")
     else:
         parts = [f"{shorten(figure.table, 2 * NAME_WIDTH)} has {table_extent(figure)}"]
         parts.append(f"It has no row for {_stray_list(figure)}" if figure.strays else "")
@@ -52,6 +61,18 @@ def length_fault(lengths: Lengths) -> str:
 
 def table_extent(ids: IdRange) -> str:
     return f"{counted(ids.size, 'row')}, for ids 0 to {ids.size - 1:,}" if ids.size else "no rows"
+
+
+def capacity_label(memory: Memory) -> str:
+    return f"{memory.device} has {in_units(memory.capacity)}"
+
+
+def _memory_lines(memory: Memory) -> list[str]:
+    table = [["", capacity_label(memory)]]
+    for name, size, faulty in (*memory.holders, (REQUEST_LABEL, memory.requested, False)):
+        bar = _bar(min(size, memory.capacity), max(memory.capacity, 1))
+        table.append([shorten(name, NAME_WIDTH), bar, f"{in_units(size)} {FAULT_MARK * faulty}"])
+    return _aligned(table)
 
 
 def _grid_lines(whole: Grid) -> list[str]:

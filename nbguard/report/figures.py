@@ -59,4 +59,14 @@ class IdRange:
     source_size: int | None = None
 
 
-Figure = Grid | Lengths | IdRange
+@dataclass(frozen=True)
+class Memory:
+    """What holds a GPU's memory, in bytes, and the request that did not fit."""
+
+    device: str
+    capacity: int
+    requested: int
+    holders: tuple[tuple[str, int, bool], ...]  # (name, bytes, whether it is at fault), the largest few
+
+
+Figure = Grid | Lengths | IdRange | Memory

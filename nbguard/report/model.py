@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from nbguard.report.display import NO_CAUSE
 from nbguard.report.figures import Figure
 from nbguard.report.text import as_text
 
@@ -79,12 +80,25 @@ class Environment:
         return {"versions": dict(self.versions), "devices": list(self.devices), "virtual": self.virtual}
 
 
+@dataclass(frozen=True)
+class Coverage:
+    """What `check` did and did not look at."""
+
+    checked: tuple[str, ...] = ()
+    not_checked: tuple[str, ...] = ()
+    is_conclusive: bool = True  # false if nothing could be tried, or something failed that no rule knows
+
+    def lists(self) -> list[tuple[str, tuple[str, ...]]]:
+        return [part for part in (("Checked", self.checked), ("Not checked", self.not_checked)) if part[1]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """What nbguard found: errors before warnings, and the root cause first. `str(report)` is the text form."""
 
     findings: tuple[Finding, ...] = ()
     environment: Environment = Environment()
+    coverage: Coverage = Coverage()
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON-ready data. It may gain keys, and never loses one."""
@@ -92,7 +106,16 @@ class Report:
             "schema": SCHEMA,
             "findings": [finding.to_dict() for finding in self.findings],
             "environment": self.environment.to_dict(),
+            "checked": list(self.coverage.checked),
+            "not_checked": list(self.coverage.not_checked),
         }
+
+    @property
+    def verdict(self) -> str:
+        """What a report with no findings says after the word "nbguard"."""
+        if not self.coverage.lists():
+            return NO_CAUSE
+        return "found no fault" if self.coverage.is_conclusive else "could not finish its check"
 
     def __str__(self) -> str:
         return as_text(self)

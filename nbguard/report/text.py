@@ -18,14 +18,14 @@ _WIDTH = 110
 
 def as_text(report: Report) -> str:
     """Each finding with its figure, its first patch as a short diff, and its other patches by title."""
-    if not report.findings:
-        return f"nbguard {display.NO_CAUSE}."
-    sections: list[list[str]] = []
+    sections: list[list[str]] = [] if report.findings else [[f"nbguard {report.verdict}."]]
     first_number = 1
     for finding in report.findings:
         sections += _problem(finding)
         sections += _remedies(finding.patches, first_number)
         first_number += len(finding.patches)
+    for heading, items in report.coverage.lists():
+        sections.append([f"{heading}:", *(f"  - {display.sentence(item)}" for item in items)])
     if report.environment.virtual:
         sections.append([display.VIRTUAL_NOTE])
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

@@ -36,7 +36,7 @@ def summed(parts: Iterable[int]) -> str:
     )
 
 
-def duration(seconds: float) -> str:
+def roughly(seconds: float) -> str:
     """A rough length of time."""
     for unit, size in (("hour", 3600), ("minute", 60), ("second", 1)):
         if seconds >= 1.5 * size:

@@ -29,6 +29,7 @@ class Origin:
     keys: Keys = ()
     part: int | None = None  # the 2 of `x[:, 2]`
     dataset: Any = None  # set where the code slices a tensor itself, with no loader
+    is_cut: bool = False  # whether only a stretch of each row is left, as in `x[:, :64]`
 
     def then(self, key: object) -> "Origin":
         return replace(self, keys=(*self.keys, key))
@@ -88,6 +89,13 @@ def origin_of(scene: Scene, site: Site, depth: int = 0) -> Origin | None:
     return None
 
 
+def without_moves(site: Site) -> Site:
+    """`x` for `x.to(device)`, whose shape is the same."""
+    while called_name(site.node) in ("to", "cuda", "long") and isinstance(site.node.func, ast.Attribute):
+        site = site.at(site.node.func.value)
+    return site
+
+
 def _only_moves(node: ast.AST) -> bool:
     while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _KEEPS_VALUES:
         node = node.func.value
@@ -102,6 +110,8 @@ def _indexed(found: Origin, index: ast.AST) -> Origin:
             return replace(found, part=part)
         case ast.Tuple(elts=[_, ast.Name()]):
             return replace(found, part=ANY_PART)
+        case ast.Tuple():
+            return replace(found, is_cut=True)
     return found
 
 
@@ -176,6 +186,15 @@ def _of_parameter(scene: Scene, name: Site, depth: int) -> Origin | None:
         for keyword in (keyword for keyword in call.node.keywords if keyword.arg is None):
             return (found := origin_of(scene, call.at(keyword.value), depth)) and found.then(name.node.id)
     return Origin((name.node.id,)) if scene.trainer_run and function.node.name == "forward" else None
+
+
+def inputs_of(scene: Scene, part: Any) -> Iterator[Site]:
+    """What the running code passes to the models that have some part: their ids, or the batch that it spreads."""
+    for call in dict.fromkeys(call for code in scene.running_code for call in code.find(ast.Call)):
+        called = value_at(scene, call.at(call.node.func))
+        if is_module(called) and any(module is part for module in called.modules()):
+            spread = (call.at(keyword.value) for keyword in call.node.keywords if keyword.arg is None)
+            yield from filter(None, [call.argument("input_ids", 0) or next(spread, None)])
 
 
 def _calls_of(scene: Scene, function: Site) -> Iterator[Site]:

@@ -2,14 +2,15 @@
 
 import ast
 import copy
-from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 import torch
 
+from nbguard.scene.frames import Frame
 from nbguard.scene.kinds import is_a, is_tensor
 from nbguard.scene.nested import leaves, map_tensors
+from nbguard.scene.source import called_name
 from nbguard.scene.tracing import Use
 from nbguard.scene.values import UNKNOWN, evaluate
 
@@ -22,10 +23,12 @@ _PURE = frozenset(
         *("detach", "clone", "view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "t"),
         *("expand", "repeat", "size", "sum", "mean", "eq", "ne", "tolist", "item", "items", "values", "keys", "get"),
         *("cat", "stack", "tensor", "as_tensor", "from_numpy", "zeros", "ones", "zeros_like", "ones_like", "arange"),
-        *("full", "eye", "triu", "tril", "randn", "rand", "randn_like", "rand_like", "flip", "device"),
+        *("full", "eye", "triu", "tril", "randn", "rand", "randn_like", "rand_like", "flip", "device", "roll"),
+        *("masked_fill", "clamp", "abs", "sqrt", "div", "mul", "new_zeros", "generate_square_subsequent_mask"),
     }
 )
 _BUILTINS = (len, list, tuple, dict, zip, int, float, bool, range, min, max)
+_ENCODINGS = ("transformers.BatchEncoding", "transformers.BatchFeature")
 _PLAIN = (int, float, str, bool, type(None), slice, torch.device, torch.dtype)
 
 
@@ -41,7 +44,7 @@ def arguments_of(call: Use, *, shapes_only: bool = False) -> Arguments | None:
     """
     node = copy.deepcopy(call.site.node)
     node.func = ast.Constant(None)
-    reader = _Substitution(call.frame.variables, node, shapes_only)
+    reader = _Substitution(call.frame, node, shapes_only)
     try:
         reader.generic_visit(node)
         node.func = reader.name_for(lambda *args, **kwargs: (args, kwargs))
@@ -55,8 +58,8 @@ def arguments_of(call: Use, *, shapes_only: bool = False) -> Arguments | None:
 class _Substitution(ast.NodeTransformer):
     """Replaces each variable by its value, and raises on anything but plain data and pure operations on it."""
 
-    def __init__(self, variables: Mapping[str, Any], call: ast.Call, shapes_only: bool) -> None:
-        self.variables, self.shapes_only = variables, shapes_only
+    def __init__(self, frame: Frame, call: ast.Call, shapes_only: bool) -> None:
+        self.variables, self.notebook, self.shapes_only = frame.variables, frame.notebook, shapes_only
         self.own = {n.id for n in ast.walk(call) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
         self.scope: dict[str, Any] = {"__builtins__": {}}
 
@@ -79,11 +82,12 @@ class _Substitution(ast.NodeTransformer):
 
     def _call(self, node: ast.Call) -> Any:
         function = evaluate(node.func, self.variables)
-        if any(function is builtin for builtin in _BUILTINS):
+        if any(function is builtin for builtin in _BUILTINS) or self._only_computes(function):
             node.func = self.name_for(function)
         elif isinstance(node.func, ast.Attribute) and node.func.attr in _PURE:
+            is_encoding = is_a(evaluate(node.func.value, self.variables), *_ENCODINGS)
             node.func.value = self.visit(node.func.value)
-            if self.shapes_only and node.func.attr in ("to", "cuda"):
+            if (self.shapes_only or is_encoding) and node.func.attr in ("to", "cuda"):
                 return node.func.value
         else:
             raise LookupError
@@ -91,10 +95,24 @@ class _Substitution(ast.NodeTransformer):
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         return node
 
+    def _only_computes(self, function: Any) -> bool:
+        """Whether this is a function of the user's that makes a tensor, such as a mask, and does nothing else."""
+        site = self.notebook.definition(function)
+        if site is None or site.source.is_library or getattr(site.node, "decorator_list", None):
+            return False
+        pure = (_PURE - {"get"}) | {builtin.__name__ for builtin in _BUILTINS}
+        statements = (inner for inner in site.find(ast.stmt) if inner != site)
+        stores = (inner for inner in site.find((ast.Attribute, ast.Subscript)) if isinstance(inner.node.ctx, ast.Store))
+        return (
+            all(isinstance(inner.node, ast.Assign | ast.Return | ast.Expr) for inner in statements)
+            and all(called_name(inner.node) in pure for inner in site.find(ast.Call))
+            and not any(stores)
+        )
+
     def _plain(self, value: Any) -> Any:
         if isinstance(value, ModuleType) and value is torch:
             return value
-        if is_a(value, "transformers.BatchEncoding", "transformers.BatchFeature"):
+        if is_a(value, *_ENCODINGS):
             value = dict(value)
         for _, leaf in leaves(value):
             is_data = isinstance(leaf, _PLAIN) or type(leaf) in (list, tuple) or type(leaf).__module__ == "numpy"

@@ -154,13 +154,12 @@ def _stored_in(name: Site) -> Iterator[Site]:
             yield site.at(value)
 
 
-def forward_code(scene: Scene, model: nn.Module) -> dict[Site, list[nn.Module]]:
-    """The user's methods that a forward pass can reach, each with the modules that have it."""
+def forward_code(scene: Scene, model: nn.Module, *starts: str) -> dict[Site, list[nn.Module]]:
+    """The user's methods that `forward`, or another named method, can reach, each with the modules that have it."""
     by_class = {type(module): scene.definitions(module) for module in {type(m): m for m in model.modules()}.values()}
     methods = {method for found in by_class.values() for method in found}
-    running = [frame.site.scope for frame in scene.user_frames if frame.site and frame.site.scope in methods]
     reached: set[Site] = set()
-    pending = ["forward", *(method.node.name for method in running)]
+    pending = ["forward", *starts]
     while pending:
         name = pending.pop()
         for method in {method for method in methods if method.node.name == name} - reached:

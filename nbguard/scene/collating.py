@@ -11,15 +11,20 @@ from typing import Any
 
 from torch.utils.data import default_collate
 
-from nbguard.report.wording import code
+from nbguard.report.wording import agreeing, code, listed
+from nbguard.scene.columns import search_of
 from nbguard.scene.forms import Survey
 from nbguard.scene.frames import Frame
 from nbguard.scene.isolation import undisturbed, unnoticed
 from nbguard.scene.kinds import is_a, is_tokenizer
 from nbguard.scene.nested import Keys, spelt
 from nbguard.scene.notebook import vars_of
+from nbguard.scene.reach import walk
 from nbguard.scene.rows import row_count
 from nbguard.scene.scene import Scene
+from nbguard.scene.views import behind_subsets, source_rows
+
+_HELD = (".dataset", ".train_dataset", ".eval_dataset")
 
 
 def _fetch(scene: Scene) -> Frame | None:
@@ -67,7 +72,8 @@ class Collation:
         if self.is_stream:
             survey = Survey.of(list(failing.get("data", ())))
         else:
-            survey = Survey.of(self.dataset, [i for i in failing.get("possibly_batched_index", ()) if type(i) is int])
+            batch = [index for index in failing.get("possibly_batched_index", ()) if type(index) is int]
+            survey = Survey.of(self.dataset, batch, search_of(self.scene))
         survey.forms = {keys: forms for keys, forms in survey.forms.items() if not keys or self._is_kept(keys[0])}
         return survey
 
@@ -123,7 +129,48 @@ class Collation:
         if self.is_stream:
             return "the failing batch"
         dataset = next(iter(self.scene.datasets), self.dataset)
-        return code(self.scene.name_of(dataset) or type(dataset).__name__)
+        return code(own_name(self.scene, dataset) or type(dataset).__name__)
+
+    def name_of(self, keys: Keys) -> str:
+        """A field's key, the tensor that a TensorDataset has it from, or the variable that the loop unpacks it into."""
+        if len(keys) != 1 or not isinstance(keys[0], int):
+            return spelt(keys, "row")
+        columns = vars_of(behind_subsets(self.dataset)[0]).get("tensors", ())
+        stored = self.scene.name_of(columns[keys[0]]) if keys[0] < len(columns) else None
+        unpacked = self._loop_variables if self.only_stacks else []
+        return (
+            stored if stored and stored.isidentifier() else dict(enumerate(unpacked)).get(keys[0]) or spelt(keys, "row")
+        )
+
+    @cached_property
+    def _loop_variables(self) -> list[str]:
+        use = self.scene.feed.use if self.scene.feed else None
+        loop = use.site.enclosing((ast.For, ast.comprehension)) if use else None
+        if use is None or loop is None or not loop.at(loop.node.iter).contains(use.site):
+            return []
+        target = loop.node.target
+        if isinstance(target, ast.Tuple) and loop.at(loop.node.iter).calls("enumerate"):
+            target = target.elts[-1]
+        return [getattr(part, "id", "") for part in getattr(target, "elts", ())]
+
+    def closing(self, rows: list[int]) -> str:
+        """The sentences that end a cause: which rows these were before a split, and how much was searched."""
+        source, before = (None, rows) if self.is_stream else source_rows(self.dataset, rows)
+        if before == rows:
+            return self.survey.coverage
+        name = own_name(self.scene, source) if source is not None else None
+        place = f"of {code(name)}" if name else "of the data before it was split or shuffled"
+        noun, verb = agreeing(len(rows), "row", "rows"), agreeing(len(rows), "is", "are")
+        return f" {noun.title()} {listed(rows, 5)} {verb} {noun} {listed(before, 5)} {place}.{self.survey.coverage}"
+
+
+def own_name(scene: Scene, dataset: Any) -> str | None:
+    """What the user calls a dataset, rather than the way to it through a loader or a Trainer."""
+    name = scene.name_of(dataset)
+    if name is None or not name.endswith(_HELD):
+        return name
+    path = walk([*scene.mentioned, *scene.notebook.namespace.items()], avoiding=frozenset(_HELD)).get(id(dataset))
+    return str(path) if path else name
 
 
 def datasets_in_run(scene: Scene) -> list[Any]:
@@ -135,7 +182,3 @@ def datasets_in_run(scene: Scene) -> list[Any]:
 
 def is_label(keys: Keys) -> bool:
     return any(word in str(keys).lower() for word in ("label", "target")) or keys == ("y",)
-
-
-def field_name(keys: Keys) -> str:
-    return spelt(keys, "row")

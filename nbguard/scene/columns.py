@@ -12,11 +12,11 @@ from torch.utils.data import default_collate
 from nbguard.scene.kinds import is_tokenizer
 from nbguard.scene.nested import Keys
 from nbguard.scene.notebook import is_users
-from nbguard.scene.rows import Scan, row_count
+from nbguard.scene.rows import Scan, read_rows, row_count
 from nbguard.scene.scene import Scene
 from nbguard.scene.search_budget import Search, current_search
-from nbguard.scene.slabs import Array, Slab
-from nbguard.scene.views import Collated, tokenised
+from nbguard.scene.slabs import Array, Slab, as_array, fields
+from nbguard.scene.views import Batches, Collated, listed_labels, tokenised
 
 MOST_ROWS = 5
 
@@ -50,6 +50,7 @@ class Column:
     keys: Keys
     search: Search = field(repr=False)
     part: int | None = None  # set where only one value of each row is meant
+    listed: Array | None = None  # the whole field, where a slow dataset also keeps it as a list
     rows_read: int = 0
     unreadable: int = 0
     low: float = np.inf  # NaN is left out of both
@@ -79,6 +80,9 @@ class Column:
         return next((key.lower() for key in reversed(self.keys) if isinstance(key, str)), "")
 
     def slabs(self) -> Iterator[Slab]:
+        if self.listed is not None:
+            yield from (replace(slab, keys=self.keys) for slab in Scan(self.listed))
+            return
         for slab in Scan(self.view, self.keys.__eq__, with_text=False, search=self.search):
             yield slab if self.part is None else slab.part(self.part)
 
@@ -149,7 +153,27 @@ def survey(dataset: Any, view: Any = None, search: Search | None = None) -> list
         found[slab.keys].absorb(slab)
     for column in found.values():
         column.rows_read, column.unreadable = scan.rows_read, scan.unreadable
-    return list(found.values())
+    is_cut_short = view is None and not scan.is_complete
+    return [_completed(column) if is_cut_short and column.longest == 1 else column for column in found.values()]
+
+
+def _completed(column: Column) -> Column:
+    """An image dataset is too slow to read, but lists its labels. Take a list that agrees with the rows themselves."""
+    candidates = list(listed_labels(column.dataset))
+    if not candidates or column.unreadable or not column.is_whole:
+        return column
+    read = np.concatenate([slab.values for slab in column.slabs()])
+    spread = np.linspace(column.total - 1, 0, 4, dtype=int).tolist()  # the first rows may all be of one class
+    sampled = [as_array(fields(row).get(column.keys)) for row in read_rows(column.dataset, spread, column.search)]
+    for labels in candidates if len(sampled) > 1 else ():
+        agrees = all(value == labels[row] for row, value in zip(spread, sampled, strict=False))
+        if agrees and np.array_equal(read, labels[: len(read)]):
+            whole = Column(column.dataset, column.view, column.keys, column.search, listed=labels)
+            whole.rows_read = len(labels)
+            for slab in whole.slabs():
+                whole.absorb(slab)
+            return whole
+    return column
 
 
 def search_of(scene: Scene) -> Search:
@@ -197,6 +221,12 @@ def collated(scene: Scene) -> Collated | None:
     # Trainer's loader reads a copy of the user's dataset, without the columns that its collator could not take.
     collate = collator_of(scene)
     return Collated(scene.feed.dataset, collate) if scene.feed and collate and row_count(scene.feed.dataset) else None
+
+
+def first_batches(scene: Scene) -> list[Any]:
+    """A few batches as the collator makes them on the CPU. They hold its padding, which no single row does."""
+    view = scene.shared(collated)
+    return read_rows(Batches(view.dataset, view.collate), list(range(8)), search_of(scene)) if view else []
 
 
 def collator_of(scene: Scene) -> Any:

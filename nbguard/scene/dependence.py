@@ -3,7 +3,6 @@
 import ast
 from functools import cached_property
 
-from nbguard.scene.frames import Frame
 from nbguard.scene.source import Site
 from nbguard.scene.tracing import header_of
 
@@ -28,9 +27,8 @@ def _writes(statement: Site) -> set[str]:
 
 
 class Dependence:
-    def __init__(self, frame: Frame) -> None:
-        assert frame.site is not None
-        self.frame, self.failing = frame, frame.site.statement
+    def __init__(self, failing: Site) -> None:
+        self.failing = failing.statement
 
     @cached_property
     def statements(self) -> list[Site]:

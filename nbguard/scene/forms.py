@@ -13,12 +13,12 @@ from nbguard.report.wording import agreeing, listed
 from nbguard.scene.isolation import undisturbed, unnoticed
 from nbguard.scene.kinds import is_a, is_arrow
 from nbguard.scene.nested import Keys
-from nbguard.scene.rows import Scan, Slab, fields, read_rows, row_count
+from nbguard.scene.rows import Scan, fields, read_rows, row_count
 from nbguard.scene.search_budget import Search, current_search
+from nbguard.scene.slabs import Slab
 from nbguard.scene.views import parts_of
 
 MOST_NAMED = 5
-_FEW_ROWS_SECONDS = 2.0
 _MISSING = -1  # in place of a length
 _BULK_FEATURES = ("Value", "ClassLabel", "List", "LargeList", "Sequence")
 
@@ -91,14 +91,15 @@ class Survey:
     """Which rows of a dataset have which form, field by field. A row that is `None` has the one field `()`."""
 
     dataset: Any
+    search: Search = field(default_factory=current_search)
     forms: dict[Keys, dict[Form, Rows]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(Rows)))
     unreadable: Rows = field(default_factory=Rows)
     rows_read: int = 0
 
     @classmethod
-    def of(cls, dataset: Any, first: Sequence[int] = ()) -> "Survey":
+    def of(cls, dataset: Any, first: Sequence[int] = (), search: Search | None = None) -> "Survey":
         """Where time may run out, the rows in `first` are read before the others."""
-        survey = cls(dataset)
+        survey = cls(dataset, search or current_search())
         if survey.total and _reads_in_bulk(dataset):
             survey._read_columns()
         else:
@@ -140,15 +141,15 @@ class Survey:
         for forms in self.forms.values():
             ordered = sorted(forms, key=lambda form: (form.kind, form.dtype, form.shape))
             chosen.update(forms[form].first[0] for form in (*ordered[:3], *ordered[-3:]))
-        return read_rows(self.dataset, sorted({*chosen, *range(min(2, self.total))}), _FEW_ROWS_SECONDS)
+        return read_rows(self.dataset, sorted({*chosen, *range(min(2, self.total))}), self.search)
 
     def _read_rows(self, first: Sequence[int]) -> None:
         early = dict.fromkeys(index for index in first if 0 <= index < self.total)
         rest = (index for index in range(self.total) if index not in early)
         with undisturbed(), unnoticed(*parts_of(self.dataset)):
-            for indices, search in ((early, Search(_FEW_ROWS_SECONDS)), (rest, current_search())):
+            for indices, search in ((early, self.search.spare), (rest, self.search)):
                 with search.spending():
-                    for index in indices:
+                    for index in indices if search.seconds_left > 0 else ():
                         self._read_row(index)
 
     def _read_row(self, index: int) -> None:
@@ -164,7 +165,7 @@ class Survey:
     def _read_columns(self) -> None:
         """Group the rows by length in bulk, and then look at one row of each group."""
         groups: dict[tuple[Keys, int], Rows] = defaultdict(Rows)
-        scan = Scan(self.dataset)
+        scan = Scan(self.dataset, search=self.search)
         for slab in scan:
             lengths = _lengths(slab)
             for length in np.unique(lengths).tolist():

@@ -2,6 +2,9 @@
 
 import ast
 import re
+import sys
+import threading
+import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +19,7 @@ from nbguard.scene.source import Site, Source
 from nbguard.scene.thread_errors import original_error
 
 MOST_FRAMES = 300
-_SCRIPT_RUNNERS = (("nbguard/scripts/running.py",), ("IPython/core/magics/execution.py", "run"))
+_SCRIPT_RUNNERS = (("nbguard.scripts.running", "run_script"), ("IPython.core.magics.execution", "run"))
 _PRINTED_FRAME = re.compile(r'^  File "([^"\n]+)", line (\d+), in (\S+)$', re.MULTILINE)
 
 
@@ -68,7 +71,15 @@ class Frame:
 
     @property
     def is_users(self) -> bool:
-        return not is_library_file(self.filename) and self.site is not None
+        return not is_library_file(self.filename) and self.site is not None and not self._started_the_script
+
+    @cached_property
+    def _started_the_script(self) -> bool:
+        """Whether this is the `nbguard` command, or the cell with `%run`, of a script that is still running."""
+        running = sys._current_frames().get(threading.main_thread().ident or 0)
+        while running is not None and not _runs_a_script(running):
+            running = running.f_back
+        return running is not None and any(frame is self._frame for frame, _ in traceback.walk_stack(running))
 
     def is_in(self, path_ending: str, *functions: str) -> bool:
         """Whether this frame is in a given library file and, if any are named, in one of these functions."""
@@ -101,14 +112,15 @@ def _frame(notebook: Notebook, live: FrameType | TracebackType, in_replica: bool
     return Frame(notebook, frame.f_code.co_filename, line or 1, frame.f_code.co_name, live, in_replica)
 
 
+def _runs_a_script(frame: FrameType) -> bool:
+    return (frame.f_globals.get("__name__"), frame.f_code.co_name) in _SCRIPT_RUNNERS
+
+
 def callers(frame: FrameType | None, notebook: Notebook) -> list[Frame]:
-    """A running frame and the ones that called it, outermost first. A script's end at whatever runs the script."""
+    """A running frame and the ones that called it, outermost first. In a script, only the script's own."""
     found = []
-    while frame is not None:
-        caller = _frame(notebook, frame)
-        if any(caller.is_in(*runner) for runner in _SCRIPT_RUNNERS):
-            break
-        found.append(caller)
+    while frame is not None and not _runs_a_script(frame):
+        found.append(_frame(notebook, frame))
         frame = frame.f_back
     return found[::-1]
 

@@ -10,6 +10,8 @@ from functools import cached_property
 from itertools import islice, product
 from typing import Any, Literal
 
+import torch
+
 from nbguard.batching import chunk
 from nbguard.scene.kinds import is_a, is_tensor
 from nbguard.scene.nested import Keys
@@ -61,12 +63,22 @@ class Layout:
     def rows(self) -> tuple[int, ...]:
         return chunk(self.batch, self.call.gpus)
 
-    def named(self, is_wanted: Callable[[Cut, Any], bool]) -> list[str]:
-        return [name for name, cut in self.cuts.items() if is_wanted(cut, self.call.arguments[name])]
+    def _compares_rows_with_rows(self) -> bool:
+        """A second tower's batch, given whole to every replica, also makes the matrix right; but it is no table."""
+        call = self.call
+        given = {name: tensor for name, value in call.arguments.items() if (tensor := first_tensor(value)) is not None}
+        like_batch = [name for name, tensor in given.items() if tensor.shape[:1] == (self.batch,)]
+        kept = [name for name in like_batch if self.cuts.get(name) == "whole"]
+        if all(map(call.is_constant, kept)) and not all(map(call.is_constant, like_batch)):
+            return False
+        narrow = (seam for seam in self.rehearsal.seams.values() if seam.kind == "narrow" and is_tensor(seam.whole))
+        return bool(kept) and any(seam.whole.shape.count(self.batch) > 1 for seam in narrow)
 
     def _gives_the_whole(self, spoilt: list[Keys]) -> bool:
         found = self.seams.values()
         if not found or any(seam.kind in ("narrow", "rank") for seam in found):
+            return False
+        if self._compares_rows_with_rows():
             return False
         if self.batch > 1 and all(self.seams[keys].kind == "same" for keys in spoilt or self.seams):
             return False
@@ -140,8 +152,16 @@ def _may_index_rows(tensor: Any, batch: int, rank: int, call: WrapperCall) -> bo
     """Whether a trial could index out of range, which on a GPU would cost the user the kernel."""
     if tensor.is_floating_point() or tensor.element_size() == 1 or not tensor.dim() or not tensor.numel():
         return False
-    is_edge_list = tensor.dim() == 2 and len(tensor) == 2
-    return rank > 0 or is_edge_list or (not call.scene.device_is_lost and int(tensor.max()) == batch - 1)
+    if call.scene.device_is_lost:
+        return False  # the trial is on the CPU
+    largest = int(tensor.max())
+    batches = (found for value in call.arguments.values() if (found := first_tensor(value)) is not None)
+    fits_within_a_row = any(found.dim() > 2 and largest < max(found.shape[1:]) for found in batches)
+    return rank > 0 or (not fits_within_a_row and (is_edge_list(tensor) or largest == batch - 1))
+
+
+def is_edge_list(tensor: Any) -> bool:
+    return bool(tensor.dim() == 2 and len(tensor) == 2 and tensor.dtype == torch.long)
 
 
 def _batch_sizes(call: WrapperCall) -> list[tuple[int, int]]:
@@ -154,7 +174,13 @@ def _batch_sizes(call: WrapperCall) -> list[tuple[int, int]]:
     orders = {vars(module)["batch_first"] for module in call.model.modules() if "batch_first" in vars(module)}
     if found[0].dim() > 1 and (call.wrapper.dim == 1 or False in orders):
         sizes.insert(int(call.wrapper.dim != 1), (found[0].shape[1], 1))
-    return list(dict.fromkeys(sizes))[:3]
+
+    def support(size: tuple[int, int]) -> int:
+        rows, dim = size
+        changing = (first_tensor(call.arguments[name]) for name in names if not call.is_constant(name))
+        return sum(t is not None and t.dim() > 0 and t.shape[min(dim, t.dim() - 1)] == rows for t in changing)
+
+    return sorted(dict.fromkeys(sizes), key=support, reverse=True)[:3]
 
 
 def _is_sequence(value: Any) -> bool:
@@ -169,8 +195,10 @@ def _choices(call: WrapperCall, name: str, batch: int, batch_dim: int) -> list[C
     if tensor is None:
         return [*by_items, None]
     dims = sorted((dim for dim, size in enumerate(tensor.shape) if size == batch), key=lambda dim: dim != batch_dim)
-    if is_tensor(value) and call.is_constant(name):
-        return [*dims[:1], "whole"] if tensor.dim() > 2 or not dims else ["whole", *dims[:1]]
-    if dims:
-        return [*by_items, *dims[:2], *(["whole"] if len(dims) > 1 else [])]  # type: ignore[list-item]
-    return [*by_items, "whole", *([0] if tensor.dim() and len(tensor) % batch == 0 else [])]
+    if not dims:
+        return [*by_items, "whole", *([0] if tensor.dim() and len(tensor) % batch == 0 else [])]
+    is_constant = is_tensor(value) and call.is_constant(name)
+    if tensor.dim() <= 2 and (is_constant or batch_dim == 0 != dims[0]):
+        return [*by_items, "whole", dims[0]]  # a table that happens to have the batch's size somewhere
+    may_be_shared = is_constant or 0 not in dims or tensor.shape == (batch, batch)
+    return [*by_items, *dims[:2], "whole"] if may_be_shared else [*by_items, *dims[:2]]

@@ -47,7 +47,7 @@ class Outputs:
             return spelt(keys, "")
         for site in (self._part(self.returned, keys), self.receiver(keys)):
             if site and isinstance(site.node, ast.Name) and site.node.id != "_":
-                return spelt(keys[1:], site.node.id) if all(isinstance(key, int) for key in keys) else site.node.id
+                return spelt((site.node.id, *keys[1:]), "")
         return spelt(keys, "output")
 
     def alias(self, keys: Keys) -> str | None:

@@ -1,5 +1,6 @@
 """Read a dataset's fields in bulk where it allows that, and row by row within a time budget where it does not."""
 
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -156,14 +157,13 @@ def row_count(dataset: Any) -> int | None:
         return None
 
 
-def read_rows(dataset: Any, rows: list[int], seconds: float = 1.0) -> list[Any]:
+def read_rows(dataset: Any, rows: list[int], search: Search | None = None) -> list[Any]:
     """A few rows as the dataset gives them, unnoticed. The list ends where one raises or the time is up."""
     found: list[Any] = []
-    try:
-        with undisturbed(), unnoticed(*parts_of(dataset)), Search(seconds).spending():
+    spare = (search or current_search()).spare
+    if spare.seconds_left > 0:
+        with contextlib.suppress(Exception), undisturbed(), unnoticed(*parts_of(dataset)), spare.spending():
             found.extend(dataset[row] for row in rows)
-    except Exception:
-        return found
     return found
 
 

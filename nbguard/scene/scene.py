@@ -42,7 +42,11 @@ class NothingRaised(Exception):
     """Stands in for the error of a scene that has none."""
 
 
-class _AboutToEvaluate(TrainerRun):
+class AboutToEvaluate(TrainerRun):
+    @classmethod
+    def of(cls, run: TrainerRun) -> "AboutToEvaluate":
+        return cls(run.trainer, run.frames, run.caller)
+
     @property
     def is_evaluating(self) -> bool:
         return True
@@ -89,7 +93,7 @@ class Scene:
             dataset = next(data for data in run.evaluation_sets if run.evaluation_epoch(data) == epoch)
             arguments = run.trainer.args
             feed = Feed(DataLoader(dataset, arguments.eval_batch_size, drop_last=arguments.dataloader_drop_last))
-            self.with_evidence(trainer_run=_AboutToEvaluate(run.trainer, run.frames, run.caller))
+            self.with_evidence(trainer_run=AboutToEvaluate.of(run))
         self.with_evidence(feed=feed, feeds=[found for found in (feed, training) if found])
 
     def shared(self, work_out: Callable[["Scene"], T]) -> T:

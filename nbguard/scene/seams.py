@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from nbguard.scene.kinds import is_a
 from nbguard.scene.nested import MOST_LEAVES, Keys
 from nbguard.scene.values import UNKNOWN
 
@@ -71,8 +72,8 @@ def overlap_agrees(one: Tensor, other: Tensor) -> bool:
 
 def seams(parts: Sequence[Any], whole: Any, rows: Sequence[int], keys: Keys = ()) -> dict[Keys, Seam]:
     """A seam for everything that the replicas returned, by the keys that lead to it."""
-    if all(part is None for part in parts):
-        return {}
+    if all(part is None for part in parts) or (is_a(parts[0], "transformers.Cache") and hasattr(parts[0], "__iter__")):
+        return {}  # such a cache is made to be gathered
     is_tensor = [isinstance(part, Tensor) for part in parts]
     if all(is_tensor):
         return {keys: _of_tensors(parts, whole if isinstance(whole, Tensor) else UNKNOWN, rows)}

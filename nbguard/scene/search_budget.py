@@ -8,10 +8,12 @@ import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from nbguard.settings import settings
 
+_SPARE_SHARE = 0.2
 _REPEAT_SECONDS = 0.05  # a bare `except` in the dataset may swallow the first alarm
 
 
@@ -23,8 +25,13 @@ class OutOfTime(BaseException):
 class Search:
     """What the scans of one diagnosis share: the time that is left, and the rows that were already paid for."""
 
-    seconds_left: float = field(default_factory=lambda: settings.search_seconds)
+    seconds_left: float = field(default_factory=lambda: settings.search_seconds * (1 - _SPARE_SHARE))
     records: dict[object, Any] = field(default_factory=dict)
+
+    @cached_property
+    def spare(self) -> "Search":
+        """The part of the budget that scans leave alone, so that a patch can still be tried on a few rows."""
+        return Search(settings.search_seconds * _SPARE_SHARE)
 
     @contextlib.contextmanager
     def spending(self) -> Iterator[None]:
@@ -48,9 +55,9 @@ def current_search() -> Search:
 
 
 @contextlib.contextmanager
-def one_search(search: Search | None = None) -> Iterator[Search]:
-    """Let all scans in this block share one budget: that of the block around it, or else this one, or a new one."""
-    shared = _current.get() or search or Search()
+def one_search() -> Iterator[Search]:
+    """Let all scans in this block share one budget: that of the block around it, or else a new one."""
+    shared = current_search()
     token = _current.set(shared)
     try:
         yield shared

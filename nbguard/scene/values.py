@@ -13,7 +13,7 @@ from torch.utils import data
 
 from nbguard.scene.kinds import is_a, is_arrow, is_module, is_tensor
 from nbguard.scene.notebook import Notebook, is_users, vars_of
-from nbguard.scene.source import FUNCTIONS
+from nbguard.scene.source import FUNCTIONS, called_name
 
 
 class _Unknown:
@@ -38,6 +38,12 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Lt: operator.lt,
 }
 _PLAIN = (int, float, str, bool, type(None))
+_PLAIN_CALLS = ("super", "__init__", "len")
+# Of torch, NumPy and pandas: each returns a view or a copy, and changes nothing.
+_CONVERSIONS = (
+    *("tensor", "as_tensor", "from_numpy", "Tensor", "FloatTensor", "LongTensor", "float", "long", "unsqueeze"),
+    *("array", "asarray", "astype", "reshape", "to_numpy", "tolist", "drop", "reset_index", "copy"),
+)
 _HARMLESS_CALLS = (
     *(len, range, min, max, int, float, dict, partial, torch.cuda.device_count, torch.cuda.is_available),
     *(data.DataLoader, data.TensorDataset, data.Subset, data.ConcatDataset, data.BatchSampler),
@@ -163,7 +169,7 @@ class _Reader(ast.NodeVisitor):
         return list(values) if isinstance(values, list | tuple) else [self.read(None)]
 
     def _only_stores(self, function: Any) -> bool:
-        """Whether calling this builds a collator, a view of a dataset, or a dataset that just keeps its arguments."""
+        """Whether calling this builds a collator, a view of a dataset, or a dataset that only stores its data."""
         if inspect.ismethod(function):
             return is_arrow(function.__self__) and function.__name__ in ("with_format", "select", "remove_columns")
         if not isinstance(function, type) or issubclass(function, torch.nn.Module):
@@ -174,7 +180,8 @@ class _Reader(ast.NodeVisitor):
         if self.notebook is None or not is_users(function):
             return False
         site = self.notebook.definition(initialiser)
-        return initialiser is object.__init__ or (site is not None and _assigns_without_calls(site.node))
+        allowed = (*_PLAIN_CALLS, *(_CONVERSIONS if issubclass(function, data.Dataset) else ()))
+        return initialiser is object.__init__ or (site is not None and _only_assigns(site.node, allowed))
 
     def _follow(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Read the result of one of the user's functions, if it is plain assignments and a `return`."""
@@ -204,8 +211,16 @@ def bound_arguments(function: Any, args: list[Any], kwargs: Mapping[str, Any]) -
     return dict(bound.arguments)
 
 
-def _assigns_without_calls(function: ast.FunctionDef) -> bool:
-    calls = [ast.unparse(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)]
-    return all(isinstance(statement, ast.Assign | ast.Expr) for statement in function.body) and all(
-        call in ("super", "super().__init__", "len") for call in calls
-    )
+def _only_assigns(function: ast.FunctionDef, allowed: tuple[str, ...]) -> bool:
+    """Whether a function only sets its own variables and attributes, by way of no other calls than these."""
+    for node in ast.walk(function):
+        match node:
+            case ast.Call(func=ast.Attribute(attr="__init__", value=parent)) if ast.unparse(parent) != "super()":
+                return False
+            case ast.Call() if called_name(node) not in allowed:
+                return False
+            case ast.keyword(arg="inplace" | "out" | "device") | ast.Subscript(ctx=ast.Store()):
+                return False
+            case ast.Attribute(ctx=ast.Store(), value=owner) if ast.unparse(owner) != function.args.args[0].arg:
+                return False
+    return all(isinstance(statement, ast.Assign | ast.Expr) for statement in function.body)

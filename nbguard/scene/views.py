@@ -11,7 +11,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from nbguard.scene.kinds import is_arrow
 from nbguard.scene.notebook import is_users, vars_of
-from nbguard.scene.slabs import Array, fields
+from nbguard.scene.slabs import Array, as_array, fields
 
 
 @dataclass(eq=False)
@@ -61,6 +61,15 @@ def behind_subsets(dataset: Any) -> tuple[Any, Array | None]:
         chosen = np.asarray(indices.tolist() if isinstance(indices, Tensor) else indices, dtype=np.int64)
         dataset, kept = dataset.dataset, chosen if kept is None else chosen[kept]
     return dataset, kept
+
+
+def listed_labels(dataset: Any) -> Iterator[Array]:
+    """The lists of one integer a row that a dataset keeps beside its rows, such as ImageFolder's `targets`."""
+    source, kept = behind_subsets(dataset)
+    for name in ("targets", "labels", "_labels", "y"):
+        labels = as_array(vars_of(source).get(name))
+        if labels is not None and labels.dtype.kind in "iu" and labels.shape == (len(source),):
+            yield labels if kept is None else labels[kept]
 
 
 def source_rows(dataset: Any, rows: list[int]) -> tuple[Any, list[int]]:

@@ -22,7 +22,7 @@ Stage = Literal["scatter", "replica", "gather", "later"]
 
 _WRAPPER_FILE = "torch/nn/parallel/data_parallel.py"
 _FAULTS_OF_DATA = (RuntimeError, ValueError, LookupError, TypeError, AttributeError, AssertionError)
-_ABOUT_SHAPES = ("size", "shape", "dim", "length", "out of bounds", "out of range", "samples", "Size", "Dim")
+_ABOUT_SHAPES = ("size", "shape", "dim", "length", "out of bounds", "out of range", "samples")
 
 
 @dataclass(eq=False)
@@ -62,14 +62,19 @@ class WrapperCall:
     def _returned(cls, scene: Scene) -> Iterator["WrapperCall"]:
         """The calls whose results the failing statement depends on, the latest first."""
         for frame in reversed(scene.user_frames):
-            assert frame.site is not None
-            for statement in Dependence(frame).statements:
+            failing = _failing_site(scene, frame)
+            for statement in Dependence(failing).statements:
                 for site in header_of(statement):
                     use = Use(site, frame)
-                    if site.end > frame.site.end or not _has_replicas(wrapper := use.at(site.node.func).value):
+                    if site.end > failing.end or not _has_replicas(wrapper := use.at(site.node.func).value):
                         continue
                     if found := arguments_of(use, shapes_only=scene.device_is_lost):
                         yield cls(scene, wrapper, *found, "later", use)
+        for frame in scene.trainer_run.frames if scene.trainer_run and _is_about_shapes(scene) else ():
+            own = frame.locals
+            has_called = frame.function == "compute_loss" and not frame.is_users and "outputs" in own
+            if has_called and _has_replicas(own["model"]):
+                yield cls(scene, own["model"], (), dict(own["inputs"]), "later", None)
 
     @property
     def model(self) -> nn.Module:
@@ -89,7 +94,7 @@ class WrapperCall:
     @property
     def failed_on_shapes(self) -> bool:
         """Whether shapes can be to blame. After the gather, that takes an error which speaks of them."""
-        return self.stage != "later" or self.scene.device_is_lost or self.scene.says(*_ABOUT_SHAPES)
+        return self.stage != "later" or self.scene.device_is_lost or _is_about_shapes(self.scene)
 
     def overrides(self, method: str) -> bool:
         """Whether the wrapper has a `scatter` or a `gather` of its own."""
@@ -150,7 +155,7 @@ class WrapperCall:
         """Whether the failing statement can depend on this output."""
         if self.stage != "later" or self.caller is None or not keys:
             return True
-        return Dependence(self.caller.frame).reads_part(self.caller.site, keys[0])
+        return Dependence(_failing_site(self.scene, self.caller.frame)).reads_part(self.caller.site, keys[0])
 
     @cached_property
     def model_code(self) -> list[Site]:
@@ -164,6 +169,18 @@ class WrapperCall:
                 if inspect.isfunction(function := method.source.globals.get(name)):
                     found.update(dict.fromkeys(scene.definitions(function)))
         return list(found)
+
+
+def _is_about_shapes(scene: Scene) -> bool:
+    assertion = scene.location.text if scene.location and isinstance(scene.error, AssertionError) else ""
+    return any(word in f"{scene.message} {assertion}".lower() for word in _ABOUT_SHAPES)
+
+
+def _failing_site(scene: Scene, frame: Frame) -> Site:
+    """A device-side assert is reported by whichever line comes next, so there the loss stands for the failure."""
+    assert frame.site is not None
+    backward = frame.site.scope.calls("backward", nested=False) if scene.device_is_lost else []
+    return backward[0] if len(backward) == 1 else frame.site
 
 
 def _has_replicas(thing: object) -> bool:

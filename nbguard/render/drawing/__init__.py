@@ -4,7 +4,8 @@ from nbguard.render.drawing.canvas import Canvas, Picture, default_settings
 from nbguard.render.drawing.grid import draw_grid
 from nbguard.render.drawing.id_range import draw_id_range
 from nbguard.render.drawing.lengths import draw_lengths
-from nbguard.report.figures import Figure, Grid, Lengths
+from nbguard.render.drawing.memory import draw_memory
+from nbguard.report.figures import Figure, Grid, Lengths, Memory
 
 
 def draw(figure: Figure) -> Picture:
@@ -14,6 +15,8 @@ def draw(figure: Figure) -> Picture:
             draw_grid(canvas, figure)
         elif isinstance(figure, Lengths):
             draw_lengths(canvas, figure)
+        elif isinstance(figure, Memory):
+            draw_memory(canvas, figure)
         else:
             draw_id_range(canvas, figure)
         return canvas.picture()

@@ -1,0 +1,67 @@
+"""Point the functions and hooks that a model keeps at each of its DataParallel replicas."""
+
+from collections.abc import Collection
+
+import torch
+from torch import nn
+
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.wrapper_methods import set_on_wrapper
+from nbguard.report import Patch
+from nbguard.scene.isolation import borrowed, unnoticed
+from nbguard.scene.reach import literal
+from nbguard.scene.scene import Scene
+from nbguard.scene.wrapper_calls import WrapperCall
+
+_REBIND = '''
+def replicate_and_rebind(module, device_ids):
+    """Make DataParallel's replicas, and point the functions that each keeps at that replica."""
+
+    def rebound(value, copies):
+        if isinstance(value, {types}.MethodType):
+            return {types}.MethodType(value.__func__, copies.get(id(value.__self__), value.__self__))
+        if isinstance(value, {functools}.partial):
+            return {functools}.partial(rebound(value.func, copies), *rebound(value.args, copies), **value.keywords)
+        if isinstance(value, {types}.FunctionType) and value.__closure__:
+            cells = tuple({types}.CellType(rebound(cell.cell_contents, copies)) for cell in value.__closure__)
+            return {types}.FunctionType(value.__code__, value.__globals__, None, value.__defaults__, cells)
+        if isinstance(value, dict):
+            return {{key: rebound(item, copies) for key, item in value.items()}}
+        if type(value) in (list, tuple):
+            return type(value)(rebound(item, copies) for item in value)
+        return copies.get(id(value), value)
+
+    replicas = {replicate}(module, device_ids, not {torch}.is_grad_enabled())
+    for replica in replicas:
+        copies = {{id(old): new for old, new in zip(module.modules(), replica.modules())}}
+        for part in replica.modules():
+            vars(part).update({{name: rebound(vars(part)[name], copies) for name in {names} if name in vars(part)}})
+    return replicas
+'''
+
+
+def rebind_replicas(scene: Scene, names: Collection[str], title: str) -> Patch:
+    """Give each replica its own copy of these attributes, in which the original model is replaced by the replica."""
+    call, cell, wrapper_call = scene.replica_call, NextCell(scene), scene.shared(WrapperCall.find)
+    if call is None or wrapper_call is None or wrapper_call.overrides("replicate"):
+        raise CannotPatch("the wrapper is unknown, or makes its replicas in its own way")
+    modules = {name: cell.imported(name) for name in ("types", "functools", "torch")}
+    replicate = cell.imported("torch.nn.parallel", "replicate")
+    template = _REBIND.format(names=f"[{', '.join(map(literal, names))}]", replicate=replicate, **modules)
+    helper = cell.define("replicate_and_rebind", template)
+    args, kwargs = call.sample(sum(call.rows))
+    hooks = {part: part._forward_hooks.copy() for part in call.model.modules() if "_forward_hooks" in names}
+    try:
+        with borrowed(call.model), unnoticed(*(h for own in hooks.values() for h in own.values())), torch.no_grad():
+            for part, own in hooks.items():
+                part._forward_hooks = own
+            wrapper = nn.DataParallel(call.model, call.wrapper.device_ids, dim=call.wrapper.dim)
+            vars(wrapper)["replicate"] = cell.helper(helper)
+            wrapper(*args, **kwargs)
+    except Exception as error:
+        raise CannotPatch("the replicas still fail") from error
+    ending, restart = set_on_wrapper(cell, wrapper_call, {"replicate": helper})
+    effect = f"The model's code and weights stay as they are, and each GPU uses its own copy of them. {restart}"
+    checked = f"the forward pass that failed now runs on {len(call.rows)} GPUs"
+    return cell.patch(title + ending, safety="safe", effect=effect, checked=checked)

@@ -1,0 +1,238 @@
+"""Run the forward half of the failed step again, on doubles, to see what the traceback no longer shows."""
+
+import ast
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from nbguard.scene.doubles import CannotReplay, Doubles
+from nbguard.scene.frames import Frame
+from nbguard.scene.isolation import undisturbed, unnoticed
+from nbguard.scene.kinds import is_a, is_module, is_tensor
+from nbguard.scene.layer_calls import layer_calls
+from nbguard.scene.notebook import is_users, vars_of
+from nbguard.scene.operations import REPLAY_FILE, Operation, Recorder
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+from nbguard.scene.step_code import BACKWARD, changes_receiver, functions_called, leading_to, loss_of, reads, writes
+
+_NOTICEABLE = (*BACKWARD, "step", "zero_grad", "next", "open", "input", "save", "write", "add_scalar", "pop", "send")
+
+
+@dataclass(eq=False)
+class Replay:
+    """What came of running a step again."""
+
+    recorder: Recorder
+    doubles: Doubles
+    variables: dict[str, Any] = field(default_factory=dict)
+    value: Any = None
+    error: Exception | None = None
+
+    @property
+    def operations(self) -> list[Operation]:
+        return self.recorder.operations
+
+
+@dataclass(eq=False)
+class Step:
+    """The code from a batch to its loss: some statements of the user's, or else a call that a library makes."""
+
+    scene: Scene
+    frame: Frame | None = None
+    statements: list[Site] = field(default_factory=list)
+    result: Site | None = None
+    backward: Site | None = None
+    call: Callable[[Doubles], Any] | None = None
+    batch: Any = None  # what a library's call is given
+    computed: frozenset[str] = frozenset()  # the variables that the statements compute from the weights
+
+    @classmethod
+    def find(cls, scene: Scene) -> "Step | None":
+        return _of_trainer(scene) or _of_lightning(scene) or _of_loop(scene) or cls.of_forward(scene)
+
+    @classmethod
+    def of_forward(cls, scene: Scene) -> "Step | None":
+        """Only the call of the model that was running."""
+        first = next((call for call in scene.shared(layer_calls) if _has_weights(call.module)), None)
+        if first is None:
+            return None
+        return cls(scene, call=lambda twin: twin.of(first.module)(*twin.of(first.args), **twin.of(first.kwargs)))
+
+    def replay(
+        self,
+        rewrite: Callable[[Site], str] | None = None,
+        *,
+        keeps_tensors: bool = True,
+        checks_versions: bool = False,
+        grad: bool = True,
+    ) -> Replay:
+        """`rewrite` gives a statement's edited text. Autograd either `checks_versions` or says what it saves."""
+        notebook = self.scene.notebook
+        doubles = Doubles(notebook.namespace)
+        source = self.result.source if self.result and not rewrite else None
+        done = Replay(Recorder(notebook, doubles, source, keeps_tensors=keeps_tensors), doubles)
+        layers = [layer for model in self.scene.models for layer in model.modules()]
+        helpers = [value for _, value in self.scene.mentioned if is_users(value) and callable(value)]
+        with contextlib.ExitStack() as stack:
+            for context in (undisturbed(), unnoticed(*layers, *helpers), _only_doubles(doubles)):
+                stack.enter_context(context)
+            stack.enter_context(torch.set_grad_enabled(grad))
+            if keeps_tensors and not checks_versions:
+                stack.enter_context(torch.autograd.graph.saved_tensors_hooks(done.recorder.note_saved, lambda t: t))
+            try:
+                done.value = self._replayed(done, rewrite)
+            except Exception as error:
+                done.error = error.with_traceback(None)
+        return done
+
+    def _replayed(self, done: Replay, rewrite: Callable[[Site], str] | None) -> Any:
+        if self.call is not None:
+            for model in self.scene.models:
+                done.doubles.of(model)
+            with done.recorder:
+                return self.call(done.doubles)
+        assert self.frame is not None and self.result is not None
+        code = [*self.statements, self.result]
+        functions = functions_called(self.scene, code)
+        body = [_Quiet().visit(_parsed(site, rewrite)) for site in self.statements]
+        for node in (*body, *(site.node for site in (self.result, *functions))):
+            if self.result.at(node).calls(*_NOTICEABLE):
+                raise CannotReplay("the step does more than compute")
+        variables = {**self.frame.globals, **self.frame.locals}
+        done.variables = done.doubles.scope(variables, set().union(*map(reads, (*code, *functions))))
+        result = ast.parse(f"({rewrite(self.result)})", mode="eval") if rewrite else ast.Expression(self.result.node)
+        with done.recorder:
+            exec(compile(ast.Module(body, []), REPLAY_FILE, "exec"), done.variables)
+            return eval(compile(result, REPLAY_FILE, "eval"), done.variables)
+
+
+def _parsed(statement: Site, rewrite: Callable[[Site], str] | None) -> Any:
+    if rewrite is None:
+        return copy.deepcopy(statement.node)
+    return ast.parse(f"if True:\n{statement.indent or ' '}{_indented(statement, rewrite(statement))}").body[0]
+
+
+def _indented(statement: Site, text: str) -> str:
+    return text if statement.indent else text.replace("\n", "\n ")
+
+
+class _Quiet(ast.NodeTransformer):
+    """Leaves out the calls that are made only for their effects, such as printing and logging."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        return node if changes_receiver(node.value) else ast.copy_location(ast.Pass(), node)
+
+
+@contextlib.contextmanager
+def _only_doubles(doubles: Doubles) -> Iterator[None]:
+    def refuse_originals(module: nn.Module, args: Any) -> None:
+        has_state = any(part is not None for part in (*module._buffers.values(), *module._parameters.values()))
+        if has_state and doubles.original(module) is None:
+            raise CannotReplay("the step reaches a module that has no double")
+
+    with nn.modules.module.register_module_forward_pre_hook(refuse_originals):
+        yield
+
+
+def _has_weights(value: Any) -> bool:
+    if is_tensor(value):
+        return bool(value.requires_grad and value.is_leaf)
+    return is_module(value) and next(value.parameters(), None) is not None
+
+
+def _of_trainer(scene: Scene) -> Step | None:
+    run = scene.trainer_run
+    frames = [frame for frame in run.frames if isinstance(frame.locals.get("inputs"), Mapping)] if run else []
+    if run is None or not frames:
+        return None
+    # The loop's own batch still has the labels that a `compute_loss` may have popped.
+    batch, trainer = dict(frames[-1 if run.is_evaluating else 0].locals["inputs"]), run.trainer
+
+    def call(doubles: Doubles) -> Any:
+        model = doubles.of(trainer.model)
+        if is_users(type(trainer).compute_loss) and not run.is_evaluating:
+            double = copy.copy(trainer)
+            double.model, double.log = model, lambda *args, **kwargs: None
+            return double.compute_loss(model, doubles.of(batch))
+        output = model(**doubles.of(batch))
+        return output.get("loss", output) if isinstance(output, dict) else output[0]
+
+    return Step(scene, call=call, batch=batch)
+
+
+def _of_lightning(scene: Scene) -> Step | None:
+    loop = next((frame for frame in scene.frames if frame.is_in("loops/training_epoch_loop.py", "advance")), None)
+    if loop is None or "batch" not in loop.locals or any(f.is_in("loops/evaluation_loop.py") for f in scene.frames):
+        return None
+    module, batch = loop.owner.trainer.lightning_module, loop.locals["batch"]
+    if not module.automatic_optimization:
+        return None
+    numbered = (loop.locals.get("batch_idx", 0),)[: type(module).training_step.__code__.co_argcount - 2]
+
+    def call(doubles: Doubles) -> Any:
+        output = doubles.of(module).training_step(doubles.of(batch), *numbered)
+        return output["loss"] if isinstance(output, dict) else output
+
+    return Step(scene, call=call, batch=batch)
+
+
+def _of_loop(scene: Scene) -> Step | None:
+    """From the innermost frame outside the model whose code runs the model."""
+    inside = {call.forward for call in scene.shared(layer_calls)}
+    outer = []
+    for frame in scene.user_frames:
+        if frame in inside or frame.in_replica:
+            break
+        outer.append(frame)
+    steps = list(filter(None, (_in_frame(scene, frame) for frame in reversed(outer))))
+    return next((step for step in steps if step.backward), steps[0] if steps else None)
+
+
+def _in_frame(scene: Scene, frame: Frame) -> Step | None:
+    assert frame.site is not None
+    failing, result, backward = frame.site, frame.site, None
+    for call in failing.scope.calls(*BACKWARD, nested=False):
+        loss = loss_of(call)
+        is_own = call.statement == failing.statement or (loss and any(s.contains(failing) for s in leading_to(loss)))
+        if loss and (is_own or (failing.calls("step") and call.start < failing.start)):
+            result, backward = loss, call
+    if isinstance(result.node, ast.Assign | ast.Return | ast.Expr) and result.node.value:
+        result = result.at(result.node.value)
+    if not isinstance(result.node, ast.expr):
+        return None
+    statements, computed = _computed_from_weights(scene, frame, leading_to(result))
+    runs_model = computed or _uses_weights(scene, frame, result)
+    return Step(scene, frame, statements, result, backward, computed=frozenset(computed)) if runs_model else None
+
+
+def _computed_from_weights(scene: Scene, frame: Frame, statements: list[Site]) -> tuple[list[Site], set[str]]:
+    """The others made the batch, whose variables still hold it; some of them, such as `x = x[1:]`, cannot run twice."""
+    assert frame.site is not None
+    computed: set[str] = set()
+    chosen = []
+    for statement in statements:
+        makes_model = any(is_module(frame.variables.get(name)) for name in writes(statement) - reads(statement))
+        if not makes_model and (reads(statement) & computed or _uses_weights(scene, frame, statement)):
+            chosen.append(statement)
+            computed |= writes(statement)
+    return [
+        statement
+        for statement in statements
+        if statement in chosen
+        or statement.end > frame.site.start  # it had not run yet
+        or (writes(statement) & computed and not writes(statement) & reads(statement))  # such as `loss = 0`
+    ], computed
+
+
+def _uses_weights(scene: Scene, frame: Frame, code: Site) -> bool:
+    values = [frame.variables.get(name) for name in reads(code)]
+    values += [site.source.globals.get(name) for site in functions_called(scene, [code]) for name in reads(site)]
+    holders = [vars_of(value) for value in values if is_users(type(value)) and not is_a(value, "torch.Dataset")]
+    holders += [value for value in values if type(value) is dict]
+    return any(map(_has_weights, (*values, *(part for holder in holders for part in holder.values()))))
