@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from nbguard.api import diagnose
 from nbguard.engine import last_report
+from nbguard.magics.checking import check
 from nbguard.magics.guarding import guard
+from nbguard.magics.splitting import split
 from nbguard.report import Finding, GuardError, Patch, Report
 from nbguard.virtual import virtual_gpus
 
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
 __version__ = "0.1.0"
-__all__ = ["Finding", "GuardError", "Patch", "Report", "diagnose", "guard", "last_report", "virtual_gpus"]
+__all__ = ["Finding", "GuardError", "Patch", "Report", "check", "diagnose", "guard", "last_report", "split", "virtual_gpus"]
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

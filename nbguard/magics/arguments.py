@@ -5,6 +5,9 @@ import shlex
 from typing import NoReturn
 
 from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+
+from nbguard.report.wording import code
 
 
 class OneLineParser(argparse.ArgumentParser):
@@ -23,6 +26,16 @@ class OneLineParser(argparse.ArgumentParser):
         except ValueError as error:
             self.error(str(error))
         return self.parse_args(words)
+
+    def value_of(self, shell: InteractiveShell, expression: str) -> object:
+        """The value of an argument that is a Python expression."""
+        try:
+            value = shell.ev(expression)
+        except Exception as error:
+            self.error(f"{code(expression)} gives {type(error).__name__}: {error}")
+        if value is None:
+            self.error(f"{code(expression)} is None")
+        return value
 
 
 def positive(text: str) -> int:

@@ -21,6 +21,7 @@ from nbguard.scene.notebook import Notebook, vars_of
 from nbguard.scene.thread_errors import keep_thread_errors
 
 if TYPE_CHECKING:
+    from nbguard.distributed.launches import Launches
     from nbguard.magics.panel import Panel
     from nbguard.watch.run import WatchedRun
 
@@ -60,6 +61,7 @@ class _Guard:
         self._keep_going, self._wants_panel = keep_going, wants_panel
         self._shell = get_ipython()
         self._run: WatchedRun | None = None
+        self._launches: Launches | None = None
         self._panel: Panel | None = None
 
     @property
@@ -68,11 +70,13 @@ class _Guard:
         return namespace
 
     def start(self, _torch: ModuleType) -> None:
+        from nbguard.distributed.launches import Launches
         from nbguard.watch.run import Host, WatchedRun
 
         host = Host(self._notebook, engine.examine, self._stop, self._show, self._namespace, self._keep_going)
         self._run = WatchedRun(host)
         self._run.start()
+        self._launches = Launches(self._run)
 
     @contextlib.contextmanager
     def overridden(self, keep_going: bool, wants_panel: bool) -> Iterator[None]:
@@ -110,8 +114,8 @@ class _Guard:
         raise GuardError(message, report) from None
 
     def finish(self, error: BaseException | None) -> None:
-        run = self._run
-        if run is None:
+        run, launches = self._run, self._launches
+        if run is None or launches is None:
             return
         try:
             run.finish(has_failed=error is not None)
@@ -120,9 +124,12 @@ class _Guard:
             raise
         finally:
             try:
-                if run.has_begun:
+                launches.close()
+                if status := launches.status(_state(error)):
+                    self._show(status)
+                elif run.has_begun:
                     self._show(run.status(_state(error)))
-                self._report(list(run.warnings.values()), error)
+                self._report([*launches.findings, *run.warnings.values()], error)
             except Exception:
                 logger.debug("the guard could not report", exc_info=True)
 
@@ -146,7 +153,7 @@ class _Guard:
 
 
 def _state(error: BaseException | None) -> RunState:
-    if error is None or isinstance(error, SystemExit) and not error.code:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
         return "finished"
     return (
         "stopped"

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from nbguard.batching import chunk
 from nbguard.report import Finding
-from nbguard.report.wording import duration
+from nbguard.report.wording import roughly
 from nbguard.scene.frames import unwind
 from nbguard.scene.isolation import borrowed
 from nbguard.scene.nested import tensors
@@ -125,7 +125,7 @@ def _dated(finding: Finding, scene: Scene, ahead: Pass, number: int, seconds_per
     where = f"at step {step:,}"
     if ahead.is_evaluation:
         where = f"on evaluation batch {number:,}" + (f", after step {step:,}" if ahead.is_later else "")
-    when = f"{where}, {duration(batches * seconds_per_batch)} from now"
+    when = f"{where}, {roughly(batches * seconds_per_batch)} from now"
     facts = {**finding.facts, "fails_at_step": step, "seconds_from_now": round(batches * seconds_per_batch)}
     if ahead.doubt:
         cause = f"Unless {ahead.doubt} saves it, this run will fail {when}. {finding.cause}"

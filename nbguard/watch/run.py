@@ -290,9 +290,8 @@ class WatchedRun:
         self._take((finding,) if finding else ())
 
     def _bad_value(self, suspect: Suspect) -> None:
-        evidence, error = suspect.evidence, suspect.error()
-        name = "lookup" if isinstance(evidence, Lookup) else "loss_call"
-        findings = self._examine(suspect.moment, lambda scene: scene.with_evidence(**{name: evidence}), error)
+        error = suspect.error()
+        findings = self._examine(suspect.moment, lambda scene: scene.with_evidence(**suspect.as_evidence()), error)
         # Whatever the user asked, going on would train on values that were made up.
         self._stop(findings, f"a value was out of range, and was kept from the GPU ({error})")
 

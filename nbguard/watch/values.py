@@ -29,6 +29,10 @@ class Suspect:
     evidence: Lookup | LossCall
     moment: Moment
 
+    def as_evidence(self) -> dict[str, object]:
+        """Under the name by which a scene knows it."""
+        return {"lookup" if isinstance(self.evidence, Lookup) else "loss_call": self.evidence}
+
     def error(self) -> Exception:
         """What the CPU would have raised."""
         evidence = self.evidence

@@ -4,7 +4,6 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from nbguard.magics.arguments import OneLineParser, positive
 from nbguard.magics.splitting import requested_split, show_split
-from nbguard.report.wording import code
 
 PARSER = OneLineParser("%nbguard split", "[LOADER or TRAINER] [--rows N] [--batch N] [--gpus N] [--drop-last]")
 PARSER.add_argument("source", nargs="?")
@@ -17,19 +16,9 @@ PARSER.add_argument("--drop-last", action="store_true", default=None)
 def run(shell: InteractiveShell, line: str) -> None:
     options = vars(PARSER.parse_line(line, keep_quotes=True))
     expression = options.pop("source")
-    source = _value_of(shell, expression) if expression else None
+    source = PARSER.value_of(shell, expression) if expression else None
     try:
         split = requested_split(source, **options)
     except (TypeError, ValueError) as refusal:
         PARSER.error(str(refusal))
     show_split(split)
-
-
-def _value_of(shell: InteractiveShell, expression: str) -> object:
-    try:
-        value = shell.ev(expression)
-    except Exception as error:
-        PARSER.error(f"{code(expression)} gives {type(error).__name__}: {error}")
-    if value is None:
-        PARSER.error(f"{code(expression)} is None")
-    return value

@@ -1,0 +1,33 @@
+"""`nbguard.check()`."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+
+from nbguard import engine
+from nbguard.magics.history import notebook_of
+from nbguard.magics.meter import meter
+from nbguard.magics.session import session
+from nbguard.progress import shown_by
+from nbguard.report import Report
+from nbguard.scene.notebook import Notebook, vars_of
+
+
+def check(trainer_or_model: Any, loader: Any = None, *, gpus: int | None = None) -> Report:
+    """Find the faults of a Trainer, or of a model and its loader, before any training and without changing them.
+
+    `gpus` asks what would happen under DataParallel on that many GPUs, whether or not this machine has them.
+    """
+    from nbguard.watch.preflight import Preflight
+    from nbguard.watch.subjects import Subject
+
+    shell = get_ipython()
+    notebook = notebook_of(shell, session.cell) if shell else Notebook(vars_of(sys.modules.get("__main__")))
+    subject = Subject.of(trainer_or_model, loader, gpus, notebook)
+    with shown_by(meter):
+        findings, coverage = Preflight(subject, engine.examine).run()
+    report = replace(engine.report_of(findings), coverage=coverage)
+    engine.remember(report)
+    return report

@@ -1,0 +1,23 @@
+"""Find faults before training, also for GPUs that this machine does not have."""
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from nbguard.magics.arguments import OneLineParser, positive
+from nbguard.magics.checking import check
+from nbguard.magics.display import show_report
+
+PARSER = OneLineParser("%nbguard check", "TRAINER | MODEL LOADER [--gpus N]")
+PARSER.add_argument("TRAINER_OR_MODEL")
+PARSER.add_argument("LOADER", nargs="?")
+PARSER.add_argument("--gpus", type=positive)
+
+
+def run(shell: InteractiveShell, line: str) -> None:
+    from nbguard.watch.subjects import refusal
+
+    options = PARSER.parse_line(line, keep_quotes=True)
+    subject = PARSER.value_of(shell, options.TRAINER_OR_MODEL)
+    loader = options.LOADER and PARSER.value_of(shell, options.LOADER)
+    if problem := refusal(subject, loader, options.gpus):
+        PARSER.error(str(problem))
+    show_report(shell, check(subject, loader, gpus=options.gpus))
