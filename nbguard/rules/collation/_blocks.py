@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbguard.rules.collation._lengths import RowLengths, failed_on_ragged_rows
-from nbguard.scene.isolation import unnoticed
 from nbguard.scene.kinds import is_arrow
 from nbguard.scene.notebook import bindings
-from nbguard.scene.rows import as_array, fields
+from nbguard.scene.rows import as_array, fields, read_rows
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import FUNCTIONS, Site, called_name, loops_around, root_name
 from nbguard.scene.tracing import parameter_names
@@ -40,7 +39,7 @@ def find_blocks(scene: Scene) -> Blocks | None:
     if not any(step for source in scene.notebook.user_sources() for step in _cutting_steps(source.root)):
         return None
     for dataset in scene.datasets:
-        lengths = RowLengths.of(dataset)
+        lengths = RowLengths.of(scene, dataset)
         column, counts = next(lengths.ragged(), ("", Counter()))
         # Blocks have only per-token fields; a label or a text for each row means that the rows are examples.
         if counts and not lengths.others and not _is_annotated(dataset) and (size := _block_size(scene, counts)):
@@ -50,8 +49,7 @@ def find_blocks(scene: Scene) -> Blocks | None:
 
 def _is_annotated(dataset: Any) -> bool:
     """Whether rows carry tags or a translation. A block's targets are its own tokens, at most shifted by one."""
-    with unnoticed(dataset):
-        row = fields(dataset[0])
+    row = fields(next(iter(read_rows(dataset, [0])), None))
     pair = [as_array(row[keys]) for keys in (("input_ids",), ("labels",), (0,), (1,)) if keys in row]
     if len(pair) != 2 or pair[0] is None or pair[1] is None:
         return False

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nbguard.scene.columns import search_of
 from nbguard.scene.nested import Keys, spelt
 from nbguard.scene.rows import Scan
 from nbguard.scene.scene import Scene
@@ -38,8 +39,8 @@ class RowLengths:
     is_complete: bool
 
     @classmethod
-    def of(cls, dataset: Any) -> "RowLengths":
-        scan, others = Scan(dataset), set()
+    def of(cls, scene: Scene, dataset: Any) -> "RowLengths":
+        scan, others = Scan(dataset, search=search_of(scene)), set()
         sequences: dict[Keys, Counter[int]] = defaultdict(Counter)
         for slab in scan:
             if slab.is_sequence and slab.holds_integers:

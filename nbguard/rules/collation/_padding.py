@@ -10,8 +10,8 @@ from nbguard.patching.collators import change_collators, editable_rows, name_at,
 from nbguard.patching.errors import CannotPatch, first_of
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.syntax import operand
-from nbguard.patching.trainers import resuming_patch
-from nbguard.report import Patch
+from nbguard.patching.trainers import resuming_patch, starting_again
+from nbguard.report import Patch, Safety
 from nbguard.rules.collation._fillers import IGNORED, fillers
 from nbguard.rules.collation._pad_token import PadToken, tell_model
 from nbguard.rules.collation._ragged import Field, Ragged
@@ -54,8 +54,6 @@ class Unpadded:
         collation, fields = ragged.collation, ragged.fields
         if not collation.only_stacks and not is_users(collation.collator) and not is_users(type(collation.collator)):
             fields = [field for field in fields if field.keys in _LABELS]  # transformers' collators pad the inputs
-            if any(form.kind == "text" for forms in collation.survey.forms.values() for form in forms):
-                return None
         elif not collation.only_stacks:
             fields = [field for field in fields if _is_left_uneven(collation, field, fields)]
         return Unpadded(scene, collation, fields) if fields else None
@@ -95,10 +93,21 @@ class Unpadded:
         return True
 
     def patches(self) -> tuple[Patch, ...]:
-        patch = first_of(self._library_collator, self._own_padding, partial(self._own_padding, as_lists=True))
+        patch = first_of(
+            self._drop_labels, self._library_collator, self._own_padding, partial(self._own_padding, as_lists=True)
+        )
         return (patch,) if patch else ()
 
     # With one of transformers' collators
+
+    def _drop_labels(self) -> Patch:
+        if not getattr(self.collation.collator, "mlm", False) or self.fields[0].keys != ("labels",):
+            raise CannotPatch("the labels are needed")
+        cell = NextCell(self.scene)
+        body = 'return collate([{name: row[name] for name in row if name != "labels"} for row in rows])'
+        wrap_collators(cell, self.collation, "without_labels", "The masking collator makes its own labels.", body)
+        effect, checked = "It would have overwritten them.", "the shortest and the longest rows make a batch"
+        return resuming_patch(cell, "Leave `labels` to the collator", safety="safe", effect=effect, checked=checked)
 
     def _library_choice(self) -> tuple[str, dict[str, Any]]:
         models = pretrained_models(self.scene)
@@ -136,9 +145,11 @@ class Unpadded:
         change_collators(cell, collation, lambda _, site: f"{name}({name_at(self.scene, tokenizer, site)}{spelt})")
         self._mask_copied_labels(cell, padder.pad_token_id)
         ignored = f" Padded labels are {IGNORED}, which the loss ignores." if kind != "DataCollatorWithPadding" else ""
-        return resuming_patch(
+        ignored += f" {pad.effect}" if pad and pad.lender != "eos_token" else ""
+        finish = _starting_again if pad and not pad.lender else resuming_patch  # a checkpoint has the smaller table
+        return finish(
             cell,
-            f"Pad each batch with `{kind}`",
+            f"Pad each batch with `{kind}`" + (", and set a `pad_token`" if pad else ""),
             safety="safe",
             effect=f"No token is cut, and the attention mask hides the padding.{ignored}",
             checked=f"the shortest and the longest rows make a batch of shape {list(batch['input_ids'].shape)}",
@@ -187,6 +198,10 @@ class Unpadded:
             effect=f"Nothing is cut. The filler is {used}.{seen}",
             checked="the shortest and the longest rows make a batch",
         )
+
+
+def _starting_again(cell: NextCell, title: str, *, safety: Safety, effect: str, checked: str | None) -> Patch:
+    return cell.patch(title, safety=safety, effect=f"{effect} {starting_again(cell)}", checked=checked)
 
 
 def _is_left_uneven(collation: Collation, field: Field, uneven: list[Field]) -> bool:

@@ -8,15 +8,31 @@ from nbguard.patching.errors import CannotPatch
 from nbguard.patching.next_cell import NextCell
 from nbguard.rules.collation._ragged import Field
 from nbguard.scene.collating import Collation
+from nbguard.scene.kinds import is_a
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site, called_name
+from nbguard.scene.tracing import Use
+from nbguard.scene.views import behind_subsets
 
 
-def unconverted_images(scene: Scene, dataset: object) -> Iterator[Site]:
+def unconverted_images(scene: Scene, dataset: object) -> list[Site]:
+    """Where a dataset gets a PIL image that it never converts."""
+    return list(_opened_images(scene, dataset)) or list(_stored_images(scene))[:1]
+
+
+def _stored_images(scene: Scene) -> Iterator[Site]:
+    """The expressions in a failing `__getitem__` that hold an image in another mode than RGB."""
+    for frame in scene.user_frames:
+        is_reading = frame.function == "__getitem__" and frame.site is not None
+        for site in frame.site.scope.find((ast.Name, ast.Subscript)) if frame.site and is_reading else ():
+            value = Use(site, frame).value if isinstance(site.node.ctx, ast.Load) else None
+            if is_a(value, "PIL.Image") and value is not None and value.mode != "RGB":
+                yield site
+
+
+def _opened_images(scene: Scene, dataset: object) -> Iterator[Site]:
     """The calls of `Image.open` in a dataset's methods, and in the functions they call, that no `convert` follows."""
-    while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a Subset
-        dataset = dataset.dataset
-    methods = scene.definitions(dataset)
+    methods = scene.definitions(behind_subsets(dataset)[0])
     names = {site.node.id for method in methods for site in method.find(ast.Name)}
     helpers = [
         site for method in methods[:1] for name in names for site in scene.definitions(method.source.globals.get(name))

@@ -6,10 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from nbguard.report.figures import Grid, Lane, Lengths, Shape
-from nbguard.report.wording import code, listed
 from nbguard.rules.collation._blocks import find_blocks
 from nbguard.rules.collation._lengths import failed_on_ragged_rows
-from nbguard.scene.collating import Collation, failed_in_collator, field_name
+from nbguard.scene.collating import Collation, failed_in_collator
 from nbguard.scene.forms import Rows
 from nbguard.scene.nested import Keys
 from nbguard.scene.scene import Scene
@@ -21,17 +20,24 @@ _CHANNELS = (1, 2, 3, 4)
 @dataclass(eq=False)
 class Field:
     keys: Keys
+    name: str
     shapes: dict[tuple[int, ...], Rows]  # the most common first
     is_float: bool
     is_bytes: bool
 
     @property
-    def name(self) -> str:
-        return field_name(self.keys)
-
-    @property
     def usual(self) -> tuple[int, ...]:
         return next(iter(self.shapes))
+
+    @property
+    def odd(self) -> Rows:
+        return Rows.union(list(self.shapes.values())[1:])
+
+    @property
+    def extremes(self) -> list[int]:
+        """A shortest and a longest row."""
+        short, *_, long = self.lengths.values()
+        return [short.first[0], long.first[0]]
 
     @property
     def varying(self) -> list[int]:
@@ -94,8 +100,7 @@ class Field:
         return Grid((self.name,), tuple(lanes))
 
     def facts(self) -> dict[str, Any]:
-        odd = Rows.union(list(self.shapes.values())[1:])
-        return {"field": self.name, "shapes": [list(shape) for shape in self.shapes][:4], "odd_rows": odd.first}
+        return {"field": self.name, "shapes": [list(shape) for shape in self.shapes][:4], "odd_rows": self.odd.first}
 
 
 def uneven_fields(collation: Collation) -> list[Field]:
@@ -104,7 +109,7 @@ def uneven_fields(collation: Collation) -> list[Field]:
     for keys in sorted(survey.forms, key=lambda keys: keys != ("input_ids",)):
         if len(shapes := survey.shapes(keys)) > 1:
             usual = survey.usual(keys)
-            found.append(Field(keys, shapes, usual.is_float, usual.dtype == "uint8"))
+            found.append(Field(keys, collation.name_of(keys), shapes, usual.is_float, usual.dtype == "uint8"))
     return found
 
 
@@ -123,12 +128,12 @@ class Ragged:
         collation = scene.shared(Collation.of)
         if collation is None or scene.shared(find_blocks) or not (uneven := uneven_fields(collation)):
             return None
+        # The shapes are to blame only if the collator can join rows that are alike, and cannot join these.
+        alike = [row for row in collation.specimens if row is not None][:1] * 2
+        if not alike or collation.attempt(collation.collator, alike) is None:
+            return None
         return Ragged(collation, uneven) if collation.attempt(collation.collator) is None else None
 
     @property
     def pictures(self) -> Field | None:
         return next((field for field in self.fields if field.mixes_sizes or field.mixes_channels), None)
-
-    @property
-    def names(self) -> str:
-        return listed(code(field.name) for field in self.fields)

@@ -31,7 +31,7 @@ def check(scene: Scene) -> Finding | None:
         cause=(
             f"In {collation.dataset_name}, the length of {name} runs {field.spread()}. The inputs can be stacked, "
             f"but {code(collation.collator_name)} leaves the labels as they are. They need padding of their own, "
-            f"with a value that the loss ignores, such as -100.{collation.survey.coverage}"
+            f"with a value that the loss ignores, such as -100.{collation.closing(field.extremes)}"
         ),
         facts={
             "field": field.name,

@@ -15,7 +15,7 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import agreeing, code, counted
-from nbguard.scene.collating import Collation, failed_in_collator, field_name
+from nbguard.scene.collating import Collation, failed_in_collator
 from nbguard.scene.forms import Form, Rows
 from nbguard.scene.nested import Keys
 from nbguard.scene.pretrained import classifier
@@ -36,20 +36,24 @@ def check(scene: Scene) -> Finding | None:
     keys, rows = next(iter(missing.items()))
     is_rare = all(each.count <= MOST_LEFT_OUT * survey.rows_read for each in missing.values())
     patches = attempts(partial(_leave_out, collation, list(missing), rows)) if is_rare else ()
-    what = f"{code(field_name(keys))} is `None` in" if keys else "The dataset returns `None` for"
+    what = f"{code(collation.name_of(keys))} is `None` in" if keys else "`__getitem__` returns `None` for"
     advice = (
         "Make `__getitem__` return a value on every path: look for a missing `return`, or an `except` that hides one."
     )
     return Finding(
         title=f"{counted(rows.count, 'row')} {agreeing(rows.count, 'has', 'have')} `None` in place of "
-        + (code(field_name(keys)) if keys else "a sample"),
+        + (code(collation.name_of(keys)) if keys else "a sample"),
         cause=(
             f"{what} {rows} of {collation.dataset_name}, and the collator, {code(collation.collator_name)}, cannot "
-            f"put `None` into a batch.{survey.coverage}"
+            f"put `None` into a batch.{collation.closing(rows.first)}"
         ),
-        facts={"field": field_name(keys), "rows": rows.first, "row_count": rows.count},
+        facts={"field": collation.name_of(keys), "rows": rows.first, "row_count": rows.count},
         patches=patches,
-        advice=None if patches else advice if not keys else f"Fill or remove {code(field_name(keys))} in these rows.",
+        advice=None
+        if patches
+        else advice
+        if not keys
+        else f"Fill or remove {code(collation.name_of(keys))} in these rows.",
     )
 
 

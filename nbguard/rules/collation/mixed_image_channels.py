@@ -23,7 +23,7 @@ from nbguard.scene.collating import Collation, failed_in_dataset
 from nbguard.scene.forms import Rows, Survey
 from nbguard.scene.scene import Scene
 
-_NAMES = {1: "grey (grayscale)", 2: "grey with alpha", 3: "RGB", 4: "RGBA"}
+_NAMES = {1: "grey or grayscale", 2: "grey with alpha", 3: "RGB", 4: "RGBA"}
 _ADVICE = 'Convert every image where it is read, with `.convert("RGB")`.'
 _EFFECT = "Every image is kept."
 
@@ -41,7 +41,7 @@ def check(scene: Scene) -> Finding | None:
 
 
 def _finding(collation: Collation, field: Field) -> Finding:
-    odd = Rows.union(list(field.shapes.values())[1:])
+    odd = field.odd
     kinds = [
         f"{list(shape)} ({counted(field.channels(shape), 'channel')}, {_NAMES[field.channels(shape)]}) in "
         + (counted(rows.count, "row") if shape == field.usual else str(rows))
@@ -53,7 +53,7 @@ def _finding(collation: Collation, field: Field) -> Finding:
         title=f"{counted(odd.count, 'image')} {agreeing(odd.count, 'has', 'have')} other channels than the rest",
         cause=(
             f"In {collation.dataset_name}, {code(field.name)} has the shape {kinds[0]}, but {' and '.join(kinds[1:])}. "
-            f"All images of a batch need the same number of channels.{collation.survey.coverage}"
+            f"All images of a batch need the same number of channels.{collation.closing(odd.first)}"
         ),
         facts=field.facts(),
         patches=(patch,) if patch else (),
@@ -65,7 +65,7 @@ def _finding(collation: Collation, field: Field) -> Finding:
 def _unreadable_finding(scene: Scene) -> Finding | None:
     """The dataset's own code, such as a normalisation, may trip over the image first. Converting must cure that."""
     collation = scene.shared(Collation.of)
-    if collation is None or not any(unconverted_images(scene, collation.dataset)):
+    if collation is None or not unconverted_images(scene, collation.dataset):
         return None
     odd = collation.survey.unreadable
     patch = first_of(partial(_convert, collation, odd)) if odd else None
@@ -75,8 +75,8 @@ def _unreadable_finding(scene: Scene) -> Finding | None:
         title=f"{counted(odd.count, 'image')} {agreeing(odd.count, 'is', 'are')} not RGB",
         cause=(
             f"Reading {collation.dataset_name} fails for {odd}, and works once the image is converted to RGB. "
-            "`Image.open` keeps a file's own channels, so a grey (grayscale) or RGBA image reaches code that expects "
-            f"3 channels.{collation.survey.coverage}"
+            "A PIL image keeps its file's own channels, so a grey (grayscale) or RGBA image reaches code that expects "
+            f"3 channels.{collation.closing(odd.first)}"
         ),
         facts={"odd_rows": odd.first, "odd_row_count": odd.count},
         patches=(patch,),
@@ -84,7 +84,7 @@ def _unreadable_finding(scene: Scene) -> Finding | None:
 
 
 def _convert(collation: Collation, odd: Rows) -> Patch:
-    cell, calls = NextCell(collation.scene), list(unconverted_images(collation.scene, collation.dataset))
+    cell, calls = NextCell(collation.scene), unconverted_images(collation.scene, collation.dataset)
     if len(calls) != 1:
         raise CannotPatch("another of the files may be a mask")
     cell.replace(calls[0], f'{calls[0].text}.convert("RGB")')

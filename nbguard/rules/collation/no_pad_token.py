@@ -24,7 +24,7 @@ from nbguard.rules.collation._pad_token import PadToken, tell_model
 from nbguard.rules.collation._ragged import NO_PAD_TOKEN, uneven_fields
 from nbguard.scene.collating import Collation, failed_in_collator
 from nbguard.scene.kinds import is_tokenizer
-from nbguard.scene.pretrained import pretrained_models
+from nbguard.scene.pretrained import pretrained_models, writes_text
 from nbguard.scene.scene import Scene
 
 _MODEL_HAS_NONE = "if no padding token is defined"
@@ -49,7 +49,8 @@ def _tokenizer_finding(scene: Scene, tokenizer: Any, unaware: list[Any]) -> Find
     cause += f"Padding was asked for, but {code(f'{name}.pad_token')} is None, so there is nothing to pad with."
     if unaware:
         setting = f"{scene.name_of(unaware[0]) or 'model'}.config.pad_token_id"
-        cause += f" {code(setting)} is unset too, and a classifier needs it to find where each row ends."
+        cause += f" {code(setting)} is unset too"
+        cause += "." if writes_text(scene) else ", and a classifier needs it to find where each row ends."
     patches = attempts(partial(_give_pad_token, scene, tokenizer))
     return Finding(
         title=f"{code(name)} has no `pad_token`",

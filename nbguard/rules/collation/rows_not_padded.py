@@ -36,13 +36,13 @@ def check(scene: Scene) -> Finding | None:
         title=f"{code(field.name)} differs in length from row to row, and nothing pads it",
         cause=(
             f"In {collation.dataset_name}, the length of {code(field.name)} runs {field.spread()}, but a batch must "
-            f"be rectangular. {why}.{collation.survey.coverage}"
+            f"be rectangular. {why}.{collation.closing(field.extremes)}"
         ),
         facts={
             "fields": [each.name for each in unpadded.fields][:6],
             "shortest": min(field.lengths),
             "longest": max(field.lengths),
-            "odd_rows": field.facts()["odd_rows"],
+            "odd_rows": field.odd.first,
             "collator": collation.collator_name,
         },
         patches=patches,

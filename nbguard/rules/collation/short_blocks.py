@@ -99,7 +99,7 @@ def _patches(scene: Scene, dataset: Any, block: BlockSize) -> tuple[Patch, ...]:
     )
     datasets, tokens = [], []
     for other in {id(data): data for data in (dataset, *others)}.values():
-        lengths = RowLengths.of(other)
+        lengths = RowLengths.of(scene, other)
         counts = next(iter(lengths.sequences.values()), Counter())
         if type(other) is type(dataset) and lengths.is_complete and counts and not lengths.others:
             datasets.append(other)

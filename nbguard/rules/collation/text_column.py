@@ -20,22 +20,30 @@ from nbguard.patching.trainers import resuming_patch
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import agreeing, code, listed
 from nbguard.rules.collation._text import TextFields
-from nbguard.scene.collating import Collation, datasets_in_run, field_name, is_label, names_in_code
+from nbguard.scene.collating import Collation, datasets_in_run, failed_in_collator, is_label, names_in_code
 from nbguard.scene.kinds import is_arrow
 from nbguard.scene.pretrained import pretrained_models
 from nbguard.scene.reach import literal
 from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+
+_KEEP_AS_LISTS = """
+texts = [{names}]
+batch = collate([{{name: value for name, value in row.items() if name not in texts}} for row in rows])
+batch.update({{name: [row[name] for row in rows] for name in texts}})
+return batch
+"""
 
 
 def check(scene: Scene) -> Finding | None:
     text = scene.shared(TextFields.of)
     if text is None or text.label:
         return None
-    collation, names = text.collation, [field_name(keys) for keys in text.fields]
+    collation, names = text.collation, [text.collation.name_of(keys) for keys in text.fields]
     spelt, count = listed(map(code, names)), len(names)
     unwanted = _unwanted(collation, names) if all(isinstance(keys[0], str) for keys in text.fields) else None
     makers = (partial(make, collation, unwanted) for make in (_select_columns, _drop_in_collator) if unwanted)
-    patch = first_of(*makers)
+    patch = first_of(*makers, partial(_keep_as_lists, collation, names))
     why = "`remove_unused_columns` is off" if scene.trainer_run else "a DataLoader, unlike Trainer, removes no column"
     return Finding(
         title=f"{spelt} {agreeing(count, 'holds', 'hold')} strings, which cannot become a tensor",
@@ -65,10 +73,36 @@ def _unwanted(collation: Collation, texts: list[str]) -> list[str] | None:
     return list(dict.fromkeys([*texts, *spare]))
 
 
+def _steps(scene: Scene) -> list[Site]:
+    """The code that handles a batch: the bodies of loops, and methods such as `training_step`."""
+    named = [code for code in scene.running_code if getattr(code.node, "name", "").endswith(("_step", "compute_loss"))]
+    return [*named, *(loop for code in scene.running_code for loop in code.find(ast.For))]
+
+
+def _popped(scene: Scene) -> set[object]:
+    calls = (call for step in _steps(scene) for call in step.calls("pop"))
+    return {getattr(call.node.args[0], "value", None) for call in calls if call.node.args}
+
+
 def _is_read_from_batch(scene: Scene, names: list[str]) -> bool:
-    loops = (loop for code in scene.running_code for loop in code.find(ast.For))
-    subscripts = (site.node.slice for loop in loops for site in loop.find(ast.Subscript))
-    return any(getattr(key, "value", None) in names for key in subscripts)
+    keys = (site.node.slice for step in _steps(scene) for site in step.find(ast.Subscript))
+    return not {*_popped(scene), *(key.value for key in keys if isinstance(key, ast.Constant))}.isdisjoint(names)
+
+
+def _keep_as_lists(collation: Collation, names: list[str]) -> Patch:
+    scene = collation.scene
+    unpacks = any(site.node.arg is None for step in _steps(scene) for site in step.find(ast.keyword))
+    if (
+        not failed_in_collator(scene)
+        or not _is_read_from_batch(scene, names)
+        or (unpacks and {*names} - _popped(scene))
+    ):
+        raise CannotPatch("the text would reach the model")
+    cell = NextCell(scene)
+    body = _KEEP_AS_LISTS.format(names=", ".join(map(literal, names)))
+    wrap_collators(cell, collation, "text_as_lists", "Collate the numbers, and pass the text on beside them.", body)
+    title, checked = f"Pass {listed(map(code, names))} around the collator", "a sample of the rows makes a batch"
+    return resuming_patch(cell, title, safety="safe", effect="The batch has the text as a list.", checked=checked)
 
 
 def _select_columns(collation: Collation, unwanted: list[str]) -> Patch:

@@ -18,7 +18,7 @@ from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, listed
 from nbguard.rules.collation._text import TextFields
-from nbguard.scene.collating import Collation, field_name
+from nbguard.scene.collating import Collation
 from nbguard.scene.nested import Keys
 from nbguard.scene.pretrained import class_ids
 from nbguard.scene.reach import literal
@@ -29,7 +29,7 @@ def check(scene: Scene) -> Finding | None:
     text = scene.shared(TextFields.of)
     if text is None or (label := text.label) is None:
         return None
-    name, patches = field_name(label), attempts(partial(_number_classes, text.collation, label))
+    name, patches = text.collation.name_of(label), attempts(partial(_number_classes, text.collation, label))
     return Finding(
         title=f"{code(name)} holds strings, where the loss needs class numbers",
         cause=(

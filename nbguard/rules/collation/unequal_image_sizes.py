@@ -39,7 +39,7 @@ def check(scene: Scene) -> Finding | None:
         cause=(
             f"In {ragged.collation.dataset_name}, {code(field.name)} has the shape {list(field.usual)} in "
             f"{counted(field.shapes[field.usual].count, 'row')}, but {shapes}. A batch needs one height and "
-            f"width.{hint}{channels}{ragged.collation.survey.coverage}"
+            f"width.{hint}{channels}{ragged.collation.closing(field.odd.first)}"
         ),
         facts=field.facts(),
         patches=patches,

@@ -8,10 +8,7 @@ from torch.nn.modules.loss import _Loss
 from nbguard.patching.errors import CannotPatch
 from nbguard.patching.next_cell import NextCell
 from nbguard.rules.dtypes._casts import argument_at, convert_arguments
-from nbguard.scene.collating import Collation, field_name
 from nbguard.scene.kinds import is_module, is_tensor
-from nbguard.scene.nested import Keys
-from nbguard.scene.notebook import vars_of
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import called_name
 from nbguard.scene.tracing import Use
@@ -63,10 +60,3 @@ def convert_target(cell: NextCell, target: Target | None, conversion: str) -> No
 def target_name(target: Target | None) -> str | None:
     argument = argument_at(target[0].site, target[1]) if target else None
     return argument.text if argument else None
-
-
-def stored_name(collation: Collation, keys: Keys) -> str:
-    """A field's name, or that of the variable which a TensorDataset has it from."""
-    columns = vars_of(collation.dataset).get("tensors", ())
-    is_column = len(keys) == 1 and isinstance(keys[0], int) and keys[0] < len(columns)
-    return (collation.scene.name_of(columns[keys[0]]) if is_column else None) or field_name(keys)

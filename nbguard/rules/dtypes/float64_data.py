@@ -10,6 +10,7 @@ the memory and is many times slower on most GPUs.
 
 import ast
 import contextlib
+import re
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, listed
 from nbguard.rules.dtypes import _casts
-from nbguard.rules.dtypes._targets import Target, convert_target, stored_name, target_name, target_tensors, targets
+from nbguard.rules.dtypes._targets import Target, convert_target, target_name, target_tensors, targets
 from nbguard.scene.collating import Collation
 from nbguard.scene.forms import dtype_name
 from nbguard.scene.kinds import is_tensor
@@ -53,7 +54,7 @@ def check(scene: Scene) -> Finding | None:
         return None
     is_in_loss = loss is not None or any(frame.function == "backward" for frame in scene.frames)
     weights = _class_weights(scene)
-    if layer is None and not (is_in_loss and (weights or _double_targets(scene) or _from_loader(scene))):
+    if layer is None and not (is_in_loss and (weights is not None or _double_targets(scene) or _from_loader(scene))):
         return None
     weight = (
         _casts.weight_of(layer.module) if layer else next(filter(_is_set, map(_casts.weight_of, scene.models)), None)
@@ -69,12 +70,17 @@ def _is_set(weight: Tensor | None) -> bool:
 
 def _finding(scene: Scene, layer: LayerCall | None, wanted: str, in_class_weights: bool) -> Finding:
     collation = scene.shared(Collation.of)
-    names = [stored_name(collation, keys) for keys in _casts.batch_fields(scene, _is_double)] if collation else []
+    names = [collation.name_of(keys) for keys in _casts.batch_fields(scene, _is_double)] if collation else []
     for call, places in _casts.arguments_holding(scene, _is_double):
         names += [site.text for place in places if (site := _casts.argument_at(call.site, place))]
         break
     names += filter(None, map(target_name, _double_targets(scene)))
-    names = list(dict.fromkeys([*names, *(["weight"] if in_class_weights else [])]))
+    names = [name for name in names if not name.startswith("row[")] or names
+    names = list(
+        dict.fromkeys(
+            [*(re.sub(r"\.(to|cuda)\(.*", "", name) for name in names), *(["weight"] if in_class_weights else [])]
+        )
+    )
     refuser = f"the weights of {code(layer_name(scene, layer.module))} are" if layer else "the model's output is"
     verb = "are" if len(names) > 1 else "is"
     patches = attempts(lambda: _convert(scene, layer)) if wanted == "float32" else ()

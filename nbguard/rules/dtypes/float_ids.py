@@ -22,13 +22,15 @@ from nbguard.patching.trainers import resuming_patch
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import agreeing, code
 from nbguard.rules.dtypes import _casts
-from nbguard.scene.collating import Collation, field_name
+from nbguard.scene.collating import Collation
 from nbguard.scene.forms import Rows, dtype_name
 from nbguard.scene.layer_calls import layer_calls, layer_name
 from nbguard.scene.nested import Keys, tensors
 from nbguard.scene.rows import read_rows
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site
+from nbguard.scene.tracing import Use
+from nbguard.scene.views import behind_subsets
 
 
 @dataclass
@@ -47,14 +49,16 @@ def check(scene: Scene) -> Finding | None:
     ids, collation, calls = lookup.ids.detach(), scene.shared(Collation.of), scene.shared(layer_calls)
     odd = _odd_rows(collation) if collation else OddRows()
     table = code(layer_name(scene, calls[-1].module)) if calls else "the embedding"
-    cause = f"{table[0].upper()}{table[1:]} needs integer ids (int64, Long) and got {dtype_name(ids)}."
+    cause = f"{table[0].upper()}{table[1:]} needs integer ids (int64, Long) and got {dtype_name(ids)}"
+    passed = [_casts.argument_at(call.site, places[0]) for call, places in _passing(scene, ids)]
+    cause += f" in {code(passed[-1].text)}." if passed and passed[-1] else "."
     if collation and odd.rows:
-        count, name = odd.rows.count, code(field_name(odd.keys))
+        count, name = odd.rows.count, code(collation.name_of(odd.keys))
         state = "is empty" if odd.are_empty else "is float, while other rows hold integers"
         cause += (
             f" In {odd.rows} of {collation.dataset_name}, {name} {state}. A text with no tokens gives "
             f"`torch.tensor([])`, which is float32, and {agreeing(count, 'that', 'any such')} row makes its whole "
-            f"batch float.{collation.survey.coverage}"
+            f"batch float.{collation.closing(odd.rows.first)}"
         )
     are_ids = bool(((ids == ids.round()) & (ids >= 0) & (ids < lookup.size)).all())
     makers = (
@@ -101,9 +105,7 @@ def _texts_without_tokens(collation: Collation, keys: Keys) -> Rows:
 
 def _constructors(collation: Collation) -> list[Site]:
     """The calls in the dataset and the collator that make a tensor and leave its dtype to chance."""
-    dataset = collation.dataset
-    while isinstance(dataset, torch.utils.data.Subset):
-        dataset = dataset.dataset
+    dataset, _ = behind_subsets(collation.dataset)
     functions = (site for thing in (dataset, collation.collator) for site in collation.scene.definitions(thing))
     calls = (call for function in functions for call in function.calls("tensor", "as_tensor"))
     return [call for call in calls if call.argument("dtype", 1) is None]
@@ -131,7 +133,7 @@ def _say_dtype(collation: Collation, odd: OddRows, call: Site) -> Patch:
 
 
 def _at_the_call(scene: Scene, ids: Tensor) -> Patch:
-    found = list(_casts.arguments_holding(scene, lambda tensor: _holds(tensor, ids)))
+    found = _passing(scene, ids)
     if not found:
         raise CannotPatch("the user's code does not pass the ids by name")
     cell = NextCell(scene)
@@ -139,8 +141,13 @@ def _at_the_call(scene: Scene, ids: Tensor) -> Patch:
     return _finish(cell)
 
 
-def _holds(tensor: Tensor, ids: Tensor) -> bool:
-    return tensor.dtype is ids.dtype and tensor.shape == ids.shape and tensor.data_ptr() == ids.data_ptr()
+def _passing(scene: Scene, ids: Tensor) -> list[tuple[Use, list[str | int]]]:
+    """The user's calls that hand on these very ids, outermost first."""
+
+    def holds(tensor: Tensor) -> bool:
+        return tensor.dtype is ids.dtype and torch.equal(tensor.to(ids.device).flatten(), ids.flatten())
+
+    return list(_casts.arguments_holding(scene, holds))
 
 
 def _in_the_collator(scene: Scene) -> Patch:

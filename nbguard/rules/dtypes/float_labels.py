@@ -23,9 +23,10 @@ from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import agreeing, code, counted
 from nbguard.rules.dtypes._casts import convert_in_collator, sample_batch
-from nbguard.rules.dtypes._targets import convert_target, failing_target, stored_name, target_name
+from nbguard.rules.dtypes._targets import convert_target, failing_target, target_name
 from nbguard.scene.collating import Collation
-from nbguard.scene.forms import Rows, dtype_name
+from nbguard.scene.forms import MOST_NAMED, Rows, dtype_name
+from nbguard.scene.kinds import is_tensor
 from nbguard.scene.losses import CLASS_LOSSES, LossCall
 from nbguard.scene.nested import Keys
 from nbguard.scene.pretrained import classifier
@@ -73,7 +74,11 @@ def _read_labels(scene: Scene, loss: LossCall, model: Any) -> Labels:
         ):  # no code of the user's alters them
             pieces += [slab.values for slab in Scan(collation.dataset, lambda other: other == keys)]
     else:
-        labels.has_unplaced_nan = bool(loss.target.isnan().any())
+        columns = [data for data in scene.datasets if is_tensor(data) and data.dim() == 1 and data.is_floating_point()]
+        if len(columns) == 1:  # the loop slices the labels itself
+            empty = columns[0].isnan().nonzero().flatten().tolist()
+            labels.missing.add(empty[:MOST_NAMED], len(empty))
+        labels.has_unplaced_nan = bool(labels.missing or loss.target.isnan().any())
     ignored = -100 if loss.ignore_index is None else loss.ignore_index
     for values in (piece.astype(float) for piece in pieces if piece is not None):
         is_class = (values == np.round(values)) & (values >= 0) & (values < loss.classes)
@@ -90,13 +95,14 @@ def _label_field(collation: Collation) -> Keys | None:
 
 def _finding(scene: Scene, labels: Labels) -> Finding:
     dtype, collation, missing = dtype_name(labels.loss.target), labels.collation, labels.missing
-    stored = stored_name(collation, labels.keys) if collation and labels.keys else None
+    stored = collation.name_of(labels.keys) if collation and labels.keys else None
     passed = target_name(failing_target(scene))
     name = stored or passed or "labels"
     cause = f"{code(name)}{f' (passed as {code(passed)})' if passed and passed != name else ''} is {dtype}, "
     cause += "but cross-entropy needs class numbers as int64 (Long)."
     if missing:
         cause += f" It is empty (NaN) in {missing}, and one missing value is enough to make a whole column float."
+        cause += collation.closing(missing.first) if collation else ""
     if labels.model is not None:
         cause += " Seeing floats, the model set `config.problem_type` to multi-label classification, and that stays."
     patch = None

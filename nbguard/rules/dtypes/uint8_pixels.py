@@ -21,7 +21,7 @@ from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code
 from nbguard.rules.dtypes import _casts
-from nbguard.rules.dtypes._targets import convert_target, stored_name, target_tensors, targets
+from nbguard.rules.dtypes._targets import convert_target, target_tensors, targets
 from nbguard.scene.collating import Collation
 from nbguard.scene.forms import dtype_name
 from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name
@@ -41,7 +41,7 @@ def check(scene: Scene) -> Finding | None:
     largest, collation, fields = int(layer.input.max()), scene.shared(Collation.of), _pixel_fields(scene)
     passed = next(_casts.arguments_holding(scene, _is_bytes), None)
     argument = _casts.argument_at(passed[0].site, passed[1][0]) if passed else None
-    names = [*([argument.text] if argument else []), *(stored_name(collation, keys) for keys in fields if collation)]
+    names = [*([argument.text] if argument else []), *(collation.name_of(keys) for keys in fields if collation)]
     conversion = _conversion(scene, layer, largest)
     makers = (partial(make, scene, layer, conversion) for make in (_in_the_collator, _at_the_call) if conversion)
     patch = first_of(*makers)

@@ -92,6 +92,10 @@ class Joining:
             return f"Trainer used DataParallel because it found {gpus} GPUs, and that splits {how}"
         return f"DataParallel has {gpus} GPUs and splits {how}"
 
+    @property
+    def all_gpus(self) -> str:
+        return "both GPUs" if self.call.gpus == 2 else f"all {self.call.gpus} GPUs"
+
     def facts(self, keys: Keys, seam: Seam) -> dict[str, Any]:
         found: dict[str, Any] = {"output": self.outputs.name(keys), "split": list(self.rehearsal.rows)}
         if all(isinstance(part, torch.Tensor) for part in seam.parts):
@@ -149,7 +153,7 @@ class Joining:
         return cell.patch(
             title + ending,
             safety="safe" if is_exact or not any(seam.ragged for seam in found.values()) else "changes-training",
-            effect=f"Every row and all {self.call.gpus} GPUs are used, and the model stays as it is.{notes} {restart}",
+            effect=f"Every row and {self.all_gpus} are used, and the model stays as it is.{notes} {restart}",
             checked=checked,
         )
 

@@ -47,7 +47,7 @@ class TriedEdit:
             checked = "blank tensors of the failing batch's shapes now run on the CPU, and can be joined"
         elif rehearsal.has_values and any(tensor.dim() for tensor in tensors(rehearsal.whole).values()):
             checked += f", with the values that one GPU gives{' but for more padding' if self.is_longer else ''}"
-        effect = f"Every row and all {self.joining.call.gpus} GPUs are used. {effect} {restart}".replace("  ", " ")
+        effect = f"Every row and {self.joining.all_gpus} are used. {effect} {restart}".replace("  ", " ")
         return self.cell.patch(title + ending, safety="safe", effect=effect, checked=checked)
 
 

@@ -35,7 +35,7 @@ def check(scene: Scene) -> Finding | None:
     devices = zip(joining.call.wrapper.device_ids, seam.parts, strict=False)
     lacking = [f"cuda:{index}" for index, part in devices if type(part) is type(gap)]
     instead = "no such key" if gap is ABSENT else "`None`" if gap is None else f"a Python {code(type(gap).__name__)}"
-    branch = _branch(joining, name)
+    branch = _branch(joining, keys[-1] if keys and isinstance(keys[-1], str) else name)
     why = f"It depends on {code('if ' + branch.text)}, which each" if branch else "What `forward` returns is what each"
     others = [k for k, other in joining.rehearsal.seams.items() if other.kind == "missing" and k != keys]
     patches = attempts(lambda: joining.adapt_wrapper(f"Join {code(name)} from the GPUs that have it"))

@@ -56,4 +56,4 @@ def _words(seam: Seam, kind: str) -> tuple[str, str, str]:
         return f"a string ({kind})", result, "Pass {} through the gather unchanged"
     if isinstance(seam.parts[0], Number):
         return f"a Python number ({kind})", "", "Combine the GPUs' values of {}"
-    return f"an object of type {kind}", "", "Tell the wrapper how to join {}"
+    return f"an object of type {kind}", "", "Build {} again from its gathered tensors"

@@ -80,7 +80,7 @@ def _shapes_squeezed(joining: Joining, sites: list[Site]) -> dict[Site, set[tupl
                 inside = [site for site in sites if running and running.contains(site)]
                 with contextlib.suppress(ValueError):
                     (site,) = [running] if running in sites else inside
-                    shapes[site].add(tuple(args[0].shape))  # type: ignore[index]
+                    shapes[site].add(tuple(args[0].shape))
             return func(*args, **(kwargs or {}))
 
     joining.rehearsal.run_whole(Recorder)

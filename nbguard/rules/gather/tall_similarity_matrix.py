@@ -120,5 +120,5 @@ def _patch(joining: Joining, cell: NextCell, helper: str, pieces: object) -> Pat
         raise CannotPatch("the values are not those on one GPU")
     bound = f"{cell.imported('functools', 'partial')}({helper}, {{wrapper}}.module)"
     ending, restart = set_on_wrapper(cell, joining.call, {"gather": bound})
-    effect = f"All {joining.call.gpus} GPUs encode their rows, and the first compares every row with all. {restart}"
+    effect = f"Each GPU encodes its rows, and the first then compares every row with all the others. {restart}"
     return cell.patch(f"Compare the rows after the gather{ending}", safety="safe", effect=effect, checked=checked)

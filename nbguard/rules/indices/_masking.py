@@ -10,14 +10,13 @@ import numpy as np
 from nbguard.rules.indices._new_tokens import tokenizers_in
 from nbguard.rules.indices._tables import FedTable, failed_table, fed_tables
 from nbguard.scene.batch_fields import value_at
-from nbguard.scene.columns import collated, collator_of
+from nbguard.scene.columns import collator_of, first_batches
 from nbguard.scene.lookups import Lookup
 from nbguard.scene.nested import tensors
-from nbguard.scene.rows import read_rows
 from nbguard.scene.scene import Scene
 from nbguard.scene.slabs import as_array
 from nbguard.scene.source import Site, called_name
-from nbguard.scene.views import Batches, parts_of
+from nbguard.scene.views import parts_of
 
 IGNORED = -100
 _VIEWS = ("detach", "view", "squeeze", "unsqueeze", "contiguous", "reshape", "flatten", "long", "to")
@@ -77,17 +76,11 @@ def _masked_by_collator(scene: Scene) -> FedTable | None:
     if not scene.device_is_lost:
         return None
     for fed in scene.shared(fed_tables):
-        for batch in _batches(scene) if fed.owner else ():
+        for batch in [*dict(scene.mentioned).values(), *scene.shared(first_batches)] if fed.owner else ():
             ids = tensors(batch).get(("input_ids",))
             if ids is not None and ids.device.type == "cpu" and ids.min() < 0:
                 return FedTable(scene, fed.table, fed.owner, False, Lookup(ids, fed.table.weight))
     return None
-
-
-def _batches(scene: Scene) -> list[object]:
-    view = scene.shared(collated)
-    again = read_rows(Batches(view.dataset, view.collate), list(range(8))) if view else []
-    return [*(value for _, value in scene.mentioned), *again]
 
 
 def _code_behind_batches(scene: Scene) -> list[Site]:

@@ -15,12 +15,11 @@ from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import IdRange
 from nbguard.report.wording import agreeing, code, counted, listed
-from nbguard.scene.columns import search_of
-from nbguard.scene.isolation import undisturbed, unnoticed
+from nbguard.scene.columns import first_batches, search_of
 from nbguard.scene.kinds import is_tokenizer
 from nbguard.scene.lookups import Table, layers_over, token_tables
 from nbguard.scene.nested import Keys, tensors
-from nbguard.scene.rows import Scan, Slab, row_count
+from nbguard.scene.rows import Scan, Slab
 from nbguard.scene.scene import Scene
 from nbguard.scene.whereabouts import RESTART
 
@@ -107,14 +106,9 @@ class NewTokens:
 
     def _added_by_collator(self) -> list[int]:
         """A new pad or mask token is in no stored row, so make some batches again, on the CPU."""
-        feed, batches = self.scene.feed, [dict(frame.locals) for frame in self.scene.user_frames[1:]]
+        batches = [dict(frame.locals) for frame in self.scene.user_frames[1:]]
         batches.append({name: value for name, value in self.scene.mentioned if hasattr(type(value), "keys")})
-        if feed and (rows := row_count(feed.dataset)) and feed.loader.batch_sampler is not None:
-            with undisturbed(), unnoticed(feed.dataset, feed.loader.collate_fn):
-                for start in range(0, min(rows, 128), 32):
-                    batches.append(
-                        feed.loader.collate_fn([feed.dataset[row] for row in range(start, min(start + 32, rows))])
-                    )
+        batches += self.scene.shared(first_batches)
         found: set[int] = set()
         for keys, tensor in tensors(batches).items():
             if (

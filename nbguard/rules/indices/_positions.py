@@ -1,5 +1,6 @@
 """Sequences that are longer than a model's table of positions."""
 
+import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from nbguard.rules.indices._new_tokens import may_hold_tokens
+from nbguard.scene.batch_fields import Origin, inputs_of, origin_of, value_at, without_moves
 from nbguard.scene.columns import Column, Hits, as_stored, columns, delivered_columns
 from nbguard.scene.frames import Frame
 from nbguard.scene.kinds import is_module, is_tensor
@@ -16,6 +18,7 @@ from nbguard.scene.lookups import Lookup
 from nbguard.scene.nested import tensors
 from nbguard.scene.notebook import is_users
 from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
 
 _LIBRARY_NAMES = ("wpe", "position_embeddings", "position_embedding", "embed_positions", "positions_embed")
 _USERS_NAME = re.compile(r"^(wpe|pe)$|(^|_)(pos|posemb|position|positions|positional)(_|$)")
@@ -118,12 +121,7 @@ class Overrun:
         if not tables:
             return None
         found = max(tables, key=lambda table: table.limit)
-        # Shapes can still be read. A row that is one too long may be meant as inputs and shifted targets.
-        lengths = [tensor.shape[-1] for tensor in _id_batches(scene)]
-        if not is_users(type(found.holder)):
-            lengths += [c.longest for c in delivered_columns(scene) if c.key == "input_ids" and c.holds_integers]
-        least = found.limit + 1 + (is_users(type(found.holder)) and not scene.trainer_run)
-        length = next((length for length in lengths if length >= least), None)
+        length = next((length for length in _lengths_given(scene, found) if length > found.limit), None)
         return cls(scene, found, length) if length else None
 
     @property
@@ -149,6 +147,28 @@ class Overrun:
         return self.column is None or self.column.shortest == self.column.longest
 
 
+def _lengths_given(scene: Scene, found: PositionTable) -> Iterator[int]:
+    """With the GPU lost: the shape of what the model was given, or else of the rows that reach it uncut."""
+    if any(_cuts_sequences(method) for method in scene.definitions(found.holder)):
+        return
+    origins = [Origin()] if scene.trainer_run else []
+    for given in inputs_of(scene, found.holder):
+        held = tensors(value_at(scene, without_moves(given)))
+        ids = held.get((), held.get(("input_ids",)))
+        if ids is not None and ids.dim() == 2 and not ids.is_floating_point():
+            yield ids.shape[-1]
+        origins += [origin for origin in [origin_of(scene, given)] if origin and not origin.is_cut]
+    for column in filter(is_ids, delivered_columns(scene) if origins else ()):
+        if any(origin.is_in(column) or origin.then("input_ids").is_in(column) for origin in origins):
+            yield column.longest
+
+
+def _cuts_sequences(method: Site) -> bool:
+    indices = (site.node.slice for site in method.find(ast.Subscript) if isinstance(site.node.value, ast.Name))
+    lasts = (index.elts[-1] for index in indices if isinstance(index, ast.Tuple))
+    return method.node.name == "forward" and any(isinstance(i, ast.Slice) and (i.lower or i.upper) for i in lasts)
+
+
 def is_ids(column: Column) -> bool:
     return column.holds_integers and column.is_sequence
 
@@ -163,6 +183,5 @@ def _sizes_in(frame: Frame) -> list[int]:
 def _id_batches(scene: Scene) -> list[Tensor]:
     """The two-dimensional tensors of integers in the variables of the running code."""
     values = [value for _, value in scene.mentioned if not any(value is dataset for dataset in scene.datasets)]
-    values += [frame.locals.get("inputs") for frame in scene.frames if not frame.is_users]
     found = (tensor for value in values for tensor in tensors(value).values())
     return [tensor for tensor in found if tensor.dim() == 2 and not tensor.is_floating_point()]

@@ -102,7 +102,10 @@ def _tried(overrun: Overrun, cell: NextCell) -> str | None:
         return None
     row = overrun.hits.rows[0]
     with cell.trial():
-        again = [as_array(fields(found).get(overrun.column.keys)) for found in read_rows(overrun.column.view, [row])]
+        again = [
+            as_array(fields(found).get(overrun.column.keys))
+            for found in read_rows(overrun.column.view, [row], overrun.column.search)
+        ]
     fits = again and again[0] is not None and again[0].size <= overrun.limit
     return f"row {row:,} then has {counted(again[0].size, 'token')}" if fits and again[0] is not None else None
 

@@ -76,7 +76,9 @@ def _reads_afresh(found: Masking, alias: Alias) -> bool:
         return False
     cell.replace(alias.value, _copy_of(cell, alias, imports=False))
     with cell.trial():
-        rows = [as_array(fields(row).get(column.keys)) for row in read_rows(column.view, found.fed.hits.rows)]
+        rows = [
+            as_array(fields(row).get(column.keys)) for row in read_rows(column.view, found.fed.hits.rows, column.search)
+        ]
     return bool(rows) and all(row is not None and row.min() >= 0 for row in rows)
 
 

@@ -26,6 +26,7 @@ from nbguard.patching.trainers import continue_training
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import Grid, Lane, Remark
 from nbguard.report.wording import code, counted, listed
+from nbguard.scene.code_search import forward_code
 from nbguard.scene.frames import Frame
 from nbguard.scene.kinds import is_module, is_pretrained_model
 from nbguard.scene.reach import steps_to
@@ -137,7 +138,7 @@ def _first_parameter_of(node: ast.AST) -> ast.expr | None:
 def _name_a_weight(scene: Scene, call: ReplicaCall) -> Patch:
     """Edit every such line that a forward pass can reach, and not only the one that failed first."""
     cell, replacements = NextCell(scene), {}
-    for method, modules in _methods_in_forward(scene, call.model).items():
+    for method, modules in forward_code(scene, call.model).items():
         for site, owner, suffix in _requests(method):
             targets = [evaluate(owner.node, {parameter_names(method.node)[0]: module}) for module in modules]
             if not all(map(is_module, targets)) or (suffix and not all(map(is_pretrained_model, targets))):
@@ -154,24 +155,9 @@ def _name_a_weight(scene: Scene, call: ReplicaCall) -> Patch:
         checked = _rehearse(call)
     ending, restart = continue_training(cell)
     files = any(not site.source.is_cell for site in replacements)
-    effect = f"The results are the same, on all {call.gpus} GPUs.{' No file is changed.' if files else ''} {restart}"
+    effect = f"The results are the same, and all the GPUs work.{' No file is changed.' if files else ''} {restart}"
     title = f"Read {listed(map(code, dict.fromkeys(replacements.values())), most=2)} instead{ending}"
     return cell.patch(title, safety="safe", effect=effect, checked=checked)
-
-
-def _methods_in_forward(scene: Scene, model: nn.Module) -> dict[Site, list[nn.Module]]:
-    """The user's methods that a forward pass can reach, each with the modules that have it."""
-    by_class = {type(module): scene.definitions(module) for module in {type(m): m for m in model.modules()}.values()}
-    methods = {method for found in by_class.values() for method in found}
-    reached: set[Site] = set()
-    pending = ["forward"]
-    while pending:
-        name = pending.pop()
-        for method in {method for method in methods if method.node.name == name} - reached:
-            reached.add(method)
-            pending += [site.node.attr for site in method.find(ast.Attribute) if site.node.attr != "__init__"]
-    ordered = sorted(reached, key=lambda method: (method.source.label, method.start))
-    return {method: [m for m in model.modules() if method in by_class[type(m)]] for method in ordered}
 
 
 def _requests(method: Site) -> Iterator[tuple[Site, Site, str]]:
@@ -195,7 +181,7 @@ def _list_weights(scene: Scene, call: ReplicaCall) -> Patch:
     place = anchor(cell, call.model)
     place.insert(f"{place.name(call.model)}.register_forward_pre_hook({hook})")
     ending, restart = continue_training(cell)
-    effect = f"The results are the same, on all {call.gpus} GPUs, and the model's code stays as it is. {restart}"
+    effect = f"The results are the same, and all the GPUs work. The model's code stays as it is. {restart}"
     return cell.patch(f"Let the replicas list their weights{ending}", safety="safe", effect=effect, checked=checked)
 
 

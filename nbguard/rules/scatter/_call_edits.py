@@ -40,5 +40,5 @@ def edited_call(joining: Joining, cell: NextCell, title: str, args: tuple[Any, .
         raise CannotPatch("the outputs need more than this")
     checked, _ = joining.verdict(joining.gather(cell, None, pieces), found)
     ending, restart = continue_training(cell)
-    effect = f"Every row and all {call.gpus} GPUs are used. {restart}"
+    effect = f"Every row and {joining.all_gpus} are used. {restart}"
     return cell.patch(title + ending, safety="safe", effect=effect, checked=checked)

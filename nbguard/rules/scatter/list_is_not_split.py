@@ -26,8 +26,8 @@ def check(scene: Scene) -> Finding | None:
     inside = "" if splitting.tensor(name) is None else ", and each tensor in it is cut up instead"
     return splitting.finding(
         f"{code(name)} is a {kind}, which DataParallel does not split",
-        f"But it splits only tensors. {named(splitting.call, name)} is a {kind} with an item for each row, so all "
-        f"{batch:,} items are copied to every replica{inside}.",
+        f"But it splits tensors only, never a list. {named(splitting.call, name)} is a {kind} with an item "
+        f"for each row, so all {batch:,} items are copied to every replica{inside}.",
         splitting.patches(f"Deal {splitting.listed} out with the rows"),
         f"Pass {code(name)} as a tensor with one row for each row of the batch.",
         items=batch,

@@ -11,12 +11,15 @@ Give every GPU the whole tensor. Where it never changes, keep it on the model wi
 are copied whole. If the rows themselves are the nodes of one graph, there is no batch to split: use one GPU.
 """
 
+from typing import Any
+
 from nbguard.report import Finding
 from nbguard.report.wording import code
 from nbguard.rules.gather._joining import Joining
 from nbguard.rules.gather._model_edits import replicas_alone_fail
 from nbguard.rules.scatter._splitting import Splitting, named
 from nbguard.scene.kinds import is_tensor
+from nbguard.scene.layouts import is_edge_list
 from nbguard.scene.scene import Scene
 
 
@@ -37,22 +40,27 @@ def check(scene: Scene) -> Finding | None:
 
 
 def _one_graph(scene: Scene) -> Finding | None:
-    """A rows × rows argument ties the rows together, so that no way of dividing them works."""
+    """An adjacency matrix or an edge list ties the rows together, so that no way of dividing them works."""
     joining = scene.shared(Joining.find)
-    if joining is None or joining.call.stage != "replica" or not scene.says("size", "shape"):
+    if joining is None or joining.call.stage != "replica" or not scene.says("size", "shape", "out of bounds", "unpack"):
         return None
     rows = sum(joining.rehearsal.rows)
     given = {name: value for name, value in joining.call.arguments.items() if is_tensor(value)}
-    name = next((name for name, value in given.items() if value.shape == (rows, rows)), None)
-    if name is None or len(given) < 2 or not scene.says(str(rows)) or not replicas_alone_fail(joining):
+    name = next((name for name, value in given.items() if _links_rows(value, rows)), None)
+    if name is None or len(given) < 2 or not replicas_alone_fail(joining):
         return None
+    shape = list(given[name].shape)
     return Finding(
         title=f"{code(name)} links all the rows, but DataParallel splits it like a batch",
         cause=(
-            f"{joining.split()}. {named(joining.call, name)} is {[rows, rows]}, an entry for each pair of rows. A "
-            f"replica gets {[joining.rehearsal.rows[0], rows]} of it, and lacks the other rows that it refers to."
+            f"{joining.split()}. {named(joining.call, name)} is {shape}, and says which of all {rows:,} rows "
+            "are linked. A replica gets only a slice of it, and lacks the other rows that it refers to."
         ),
-        facts={"arguments": [name], "shape": [rows, rows], "split": list(joining.rehearsal.rows)},
+        facts={"arguments": [name], "shape": shape, "split": list(joining.rehearsal.rows)},
         patches=joining.with_last_resort(()),
         advice="These rows depend on each other, like the nodes of one graph, so they have to be on one GPU.",
     )
+
+
+def _links_rows(tensor: Any, rows: int) -> bool:
+    return bool(tensor.shape == (rows, rows) or (is_edge_list(tensor) and rows > 2))

@@ -48,6 +48,8 @@ def retokenising(cell: NextCell, tokenizer: str) -> list[str]:
     chosen: list[int] = []
     for index, statement in enumerate(statements):
         is_touched = bool(_reads(statement) & stale) or not _uses_only_size(statement, tokenizer)
+        if statement.calls("add_tokens", "add_special_tokens"):
+            continue
         if is_touched and isinstance(statement.node, (*FUNCTIONS, ast.ClassDef)):
             stale.add(statement.node.name)
         elif is_touched and (data := {name for name in _writes(statement) if _is_data(namespace.get(name))}):

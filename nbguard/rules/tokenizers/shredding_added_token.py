@@ -100,7 +100,8 @@ def _stop_normalising(scene: Scene, tokenizer: Any, tokens: list[str], counts: t
     if shredding_tokens(mended) or mended.get_vocab() != tokenizer.get_vocab():
         raise CannotPatch("this version of tokenizers does not update an added token")
     cell = NextCell(scene)
-    place = anchor(cell, tokenizer, after_calls=("add_tokens",))
+    adding = [getattr(code.node, "name", "") for code in scene.running_code if code.calls("add_tokens")]
+    place = anchor(cell, tokenizer, after_calls=("add_tokens", *adding))
     name, added = place.name(tokenizer), cell.imported("transformers", "AddedToken")
     lines = [
         "# Unnormalised, these match only themselves. Every token keeps its id.",

@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from nbguard.report.figures import Grid, Lane, Remark
+from nbguard.scene.collating import own_name
+from nbguard.scene.columns import search_of
 from nbguard.scene.kinds import is_a, is_arrow
 from nbguard.scene.notebook import vars_of
 from nbguard.scene.rows import read_rows, row_count
@@ -49,12 +51,12 @@ class Columns:
 
     @property
     def name(self) -> str:
-        return self.scene.name_of(self.dataset) or "the dataset"
+        return own_name(self.scene, self.dataset) or "the dataset"
 
     @cached_property
     def first_row(self) -> Mapping[str, Any]:
         """As the dataset gives it, so after any transform."""
-        row = next(iter(read_rows(self.dataset, [0], seconds=5)), None)
+        row = next(iter(read_rows(self.dataset, [0], search_of(self.scene))), None)
         return row if isinstance(row, Mapping) else {}
 
     @property

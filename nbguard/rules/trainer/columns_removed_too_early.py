@@ -22,6 +22,7 @@ from nbguard.report.wording import code, listed
 from nbguard.rules.trainer._columns import NO_COLUMNS, Columns, missing_key
 from nbguard.rules.trainer._dropped import LostColumns
 from nbguard.scene.collating import Collation
+from nbguard.scene.columns import search_of
 from nbguard.scene.reach import literal
 from nbguard.scene.rows import read_rows
 from nbguard.scene.scene import Scene
@@ -74,7 +75,7 @@ def _names_read(columns: Columns) -> set[str]:
 def _keep_columns(columns: Columns, read: set[str]) -> Patch:
     cell, wanted = NextCell(columns.scene), {*columns.accepted, *read}
     collation = Collation(columns.scene, columns.dataset, columns.trainer.data_collator, None)
-    rows = read_rows(columns.dataset, list(range(min(4, len(columns.dataset)))), seconds=5)
+    rows = read_rows(columns.dataset, list(range(min(4, len(columns.dataset)))), search_of(columns.scene))
     if not rows:
         raise CannotPatch("the rows cannot be read even with all columns")
     TrainerEditor(cell).set_option("remove_unused_columns", "False")

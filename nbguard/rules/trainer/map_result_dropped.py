@@ -21,7 +21,7 @@ from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, listed
 from nbguard.rules.trainer._columns import Columns
 from nbguard.rules.trainer._dropped import DroppedMap, LostColumns, dropped_maps
-from nbguard.scene.collating import datasets_in_run
+from nbguard.scene.collating import datasets_in_run, own_name
 from nbguard.scene.kinds import is_arrow
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import root_name
@@ -32,7 +32,7 @@ def check(scene: Scene) -> Finding | None:
     if lost is None:
         return None
     receiver, columns = lost.dropped.receiver.text, scene.shared(Columns.of)
-    name = scene.name_of(lost.dataset) or receiver
+    name = own_name(scene, lost.dataset) or receiver
     patch = first_of(*(partial(make, scene, lost) for make in (_keep_results, _map_what_is_trained_on)))
     return Finding(
         title=f"the result of {code(f'{receiver}.map')} was not kept",
@@ -75,7 +75,7 @@ def _unindented(dropped: DroppedMap) -> str:
 
 def _is_read_by_its_name(cell: NextCell, lost: LostColumns) -> bool:
     scene, receiver = cell.scene, lost.dropped.receiver.text
-    name = scene.name_of(lost.dataset) or ""
+    name = own_name(scene, lost.dataset) or ""
     if not (name == receiver or name.startswith(f"{receiver}[")) or root_name(lost.dropped.receiver.node) is None:
         return False
     if scene.trainer_run:

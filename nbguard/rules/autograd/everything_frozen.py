@@ -1,0 +1,126 @@
+"""Every parameter of the model is frozen, so there is nothing to train.
+
+A parameter with `requires_grad=False` gets no gradient. If all are so, the loss has no graph and `backward` fails. Two
+ways lead there: a loop that freezes the backbone also freezes the head; or an adapter is loaded with
+`PeftModel.from_pretrained`, which freezes it for inference unless you pass `is_trainable=True`.
+
+Unfreeze what should learn. `loss.requires_grad_()` silences the error, and then nothing learns at all.
+"""
+
+import ast
+from typing import Any
+
+from torch import nn
+
+from nbguard.patching.anchors import Anchor, anchor
+from nbguard.patching.errors import attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code, counted, listed
+from nbguard.scene.autograd_graphs import trained_by
+from nbguard.scene.kinds import is_a, is_optimizer, is_pretrained_model
+from nbguard.scene.layer_calls import layer_name
+from nbguard.scene.reach import literal, steps_to
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import FUNCTIONS
+
+_FREEZING = ("requires_grad_", "parameters", "named_parameters", "freeze", "from_pretrained", "load_adapter")
+
+
+def check(scene: Scene) -> Finding | None:
+    if not scene.says("does not require grad and does not have a grad_fn", "optimizer got an empty parameter list"):
+        return None
+    models = [model for model in scene.models if next(model.parameters(), None) is not None]
+    if not models or any(weight.requires_grad for model in models for weight in model.parameters()):
+        return None
+    optimized = {id_ for found in scene.live(is_optimizer) for id_ in trained_by(found)}
+    model = next((model for model in models if optimized & set(map(id, model.parameters()))), models[0])
+    name, count = layer_name(scene, model), sum(weight.numel() for weight in model.parameters())
+    cause = f"All {counted(count, 'parameter')} of {code(name)} have `requires_grad=False`, so none is trainable."
+    if adapters := _adapters(model):
+        cause += " A PEFT adapter is loaded frozen, in `inference_mode`, unless `is_trainable=True` is passed."
+        patches = attempts(lambda: _train_adapter(scene, model, adapters))
+    else:
+        head = _head(model, optimized)
+        cause += f" That includes {listed(code(name + steps_to(model, part)) for part in head)}." if head else ""
+        patches = attempts(
+            lambda: _unfreeze(scene, model, head) if head else None, lambda: _unfreeze(scene, model, [""])
+        )
+    return Finding(
+        title=f"{code(name)} is completely frozen" + (", its adapter too" if adapters else ""),
+        cause=cause,
+        facts={"model": name, "trainable": 0, "parameters": count, "adapters": adapters, "lora": _has_lora(model)},
+        patches=patches,
+        advice=None if patches else "Call `requires_grad_(True)` on the layers that should learn.",
+    )
+
+
+def _adapters(model: Any) -> list[str]:
+    configs = (
+        getattr(model, "peft_config", None) if is_a(model, "peft.PeftModel") or is_pretrained_model(model) else None
+    )
+    active = getattr(model, "active_adapter", None)
+    return [active] if configs and isinstance(active, str) else list(configs or ())
+
+
+def _has_lora(model: nn.Module) -> bool:
+    return any("lora_" in name for name, _ in model.named_parameters())
+
+
+def _head(model: Any, optimized: set[int]) -> list[str]:
+    """The layers that were most likely meant to learn: the optimizer's, or else the last."""
+    layers = {name: list(layer.parameters(recurse=False)) for name, layer in model.named_modules()}
+    own = [name for name, weights in layers.items() if weights]
+    chosen = [name for name in own if optimized & set(map(id, layers[name]))]
+    if chosen and len(chosen) < len(own):
+        return chosen
+    if is_pretrained_model(model) and model.base_model is not model:
+        return [
+            name
+            for name, child in model.named_children()
+            if child is not model.base_model and any(True for _ in child.parameters())
+        ]
+    if len(own) < 2:
+        return []
+    return [own[-1] if isinstance(model, nn.Sequential) else own[-1].partition(".")[0]]
+
+
+def _place(cell: NextCell, model: nn.Module) -> Anchor:
+    """Behind whatever freezes the model, if the cell does that itself."""
+    functions = [part for part in cell.scene.running_code if isinstance(part.node, FUNCTIONS)]
+    freezing = [part.node.name for part in functions if "requires_grad" in part.text]
+    return anchor(cell, model, after_calls=(*_FREEZING, *freezing))
+
+
+def _train_adapter(scene: Scene, model: Any, adapters: list[str]) -> Patch:
+    cell = NextCell(scene)
+    place = _place(cell, model)
+    loads = [call for call in cell.source.root.calls("from_pretrained") if "Peft" in ast.unparse(call.node.func)]
+    if len(loads) == 1 and not place.survives(model) and "requires_grad" not in cell.source.text:
+        cell.set_arguments(loads[0], {"is_trainable": "True"})
+    else:
+        name, weight = cell.new_name("weight_name"), cell.new_name("weight")
+        place.insert(
+            f"for {name}, {weight} in {place.name(model)}.named_parameters():  # as `is_trainable=True` would\n"
+            f'    if {literal(adapters[0])} in {name}.split("."):\n'
+            f"        {weight}.requires_grad_(True)"
+        )
+    count = sum(w.numel() for key, w in model.named_parameters() if adapters[0] in key.split("."))
+    return _finish(cell, place, "Make the adapter trainable", f"The adapter's {count:,} parameters learn.")
+
+
+def _unfreeze(scene: Scene, model: nn.Module, parts: list[str]) -> Patch:
+    cell = NextCell(scene)
+    place = _place(cell, model)
+    names = [place.name(model) + steps_to(model, part) for part in parts]
+    place.insert("\n".join(f"{name}.requires_grad_(True)" for name in names))
+    count = sum(weight.numel() for part in parts for weight in model.get_submodule(part).parameters())
+    return _finish(cell, place, f"Unfreeze {listed(map(code, names), 2)}", f"{counted(count, 'parameter')} learn.")
+
+
+def _finish(cell: NextCell, place: Anchor, title: str, effect: str) -> Patch:
+    run = cell.scene.trainer_run
+    if run and run.call and place.survives(run.trainer):
+        trainer = place.name(run.trainer)
+        place.insert(f"{trainer}.optimizer = {trainer}.lr_scheduler = None  # made when nothing was trainable")
+    return cell.patch(title, safety="changes-training", effect=effect, checked=None)

@@ -1,0 +1,112 @@
+"""Two `backward` calls go through one graph.
+
+`backward` frees the graph that it walks. So a tensor that was computed from the weights once can serve only one loss:
+
+    features = encoder(x)   made before the loop, and used in every step
+    fake = generator(z)     used in the discriminator's loss, and then in the generator's
+
+If the weights behind the tensor are being trained, compute it again in each step. If they are not, or not by this
+loss, `detach` it. Two losses of one optimizer can simply be added, and then need only one `backward`.
+"""
+
+import ast
+import textwrap
+
+from nbguard.patching.errors import attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.scene.autograd_graphs import has_graph, leaves_behind, trained_by
+from nbguard.scene.kinds import is_optimizer, is_tensor
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+from nbguard.scene.step_code import BACKWARD, LOOPS, earlier_in_step, failed_backward, leading_to, reads, writes
+from nbguard.scene.tracing import Use
+
+
+def check(scene: Scene) -> Finding | None:
+    backward = failed_backward(scene) if scene.says("backward through the graph a second time") else None
+    if backward is None:
+        return None
+    step = [*leading_to(backward.site), backward.site]
+    names = [Use(name, backward.frame) for part in step for name in part.find(ast.Name) if name.text in reads(part)]
+    attached = [use for use in names if has_graph(use.value)]
+    loop = backward.site.enclosing(LOOPS)
+    if outside := next((use for use in attached if loop and use.site.text not in writes(loop)), None):
+        return _made_before_loop(scene, outside, step[0])
+    firsts = [call for part in earlier_in_step(backward.site) for call in part.calls(*BACKWARD)]
+    first_step = [*leading_to(firsts[-1]), firsts[-1]] if firsts else []
+    only_first = [part for part in first_step if part not in step]
+    shared = next((use for use in attached if _is_shared(use.site, step, first_step, only_first)), None)
+    return _shared_by_losses(scene, shared, only_first, backward) if shared else None
+
+
+def _is_shared(name: Site, step: list[Site], first_step: list[Site], only_first: list[Site]) -> bool:
+    is_made_once = any(name.text in writes(part) for part in step if part in first_step)
+    return is_made_once and any(name.text in reads(part) for part in only_first)
+
+
+def _made_before_loop(scene: Scene, use: Use, first: Site) -> Finding:
+    name, weights = use.site.text, leaves_behind(use.value)
+    is_trained = any(weights & trained_by(optimizer) for optimizer in scene.live(is_optimizer))
+    remedy = (
+        "compute it in every step" if is_trained else "`detach` it, since no optimizer trains the weights behind it"
+    )
+    patches = attempts(lambda: _recompute(scene, use, first) if is_trained else _detach_once(scene, use))
+    return Finding(
+        title=f"{code(name)} was computed once, outside the loop, and every step goes back through its graph",
+        cause=f"The first `backward` frees the graph behind {code(name)}, so the second fails: {remedy}.",
+        facts={"tensor": name, "made_by": [earlier.site.text[:80] for earlier in scene.tracer.history(use)][1:2]},
+        patches=patches,
+        advice=None if patches else f"Do not use `retain_graph=True`; {remedy}.",
+    )
+
+
+def _recompute(scene: Scene, use: Use, first: Site) -> Patch | None:
+    origin = scene.tracer.origin(use)
+    if origin is None or any(has_graph(Use(name, use.frame).value) for name in origin.site.find(ast.Name)):
+        return None
+    if origin.site.scope != use.site.scope and origin.site.scope != origin.site.source.root:
+        return None
+    cell = NextCell(scene)
+    cell.insert_before(first, f"{use.site.text} = {textwrap.dedent(origin.site.text)}")
+    effect = f"It follows the weights as they change. {starting_again(cell)}"
+    return cell.patch(f"Compute {code(use.site.text)} in every step", safety="safe", effect=effect, checked=None)
+
+
+def _detach_once(scene: Scene, use: Use) -> Patch | None:
+    loops = [outer for outer in use.site.ancestors() if isinstance(outer.node, LOOPS)]
+    if not is_tensor(use.value) or not loops:
+        return None
+    cell, name = NextCell(scene), use.site.text
+    cell.replace(use.site, f"{name}.detach()")
+    for other in loops[0].find(ast.Name):
+        if other.text == name and other != use.site:
+            cell.replace(other, f"{name}.detach()")
+    effect = f"It is treated as fixed data. {starting_again(cell)}"
+    return cell.patch(f"Detach {code(name)}", safety="safe", effect=effect, checked=None)
+
+
+def _shared_by_losses(scene: Scene, use: Use, only_first: list[Site], backward: Use) -> Finding:
+    name, first = use.site.text, only_first[-1]
+    between = [part for part in earlier_in_step(backward.site) if part.start > first.start]
+    stepped = [Use(c.at(c.node.func.value), use.frame).value for part in between for c in part.calls("step")]
+    optimizers = list(filter(is_optimizer, stepped))
+    is_unneeded = bool(optimizers) and not any(leaves_behind(use.value) & trained_by(found) for found in optimizers)
+    patches = attempts(lambda: _detach_in(scene, name, only_first)) if is_unneeded and is_tensor(use.value) else ()
+    return Finding(
+        title=f"two `backward` calls go through {code(name)}",
+        cause=f"{code(first.text)} frees the graph behind {code(name)}, which {code(backward.site.text)} needs too.",
+        facts={"tensor": name, "first": first.text[:80], "second": backward.site.text[:80]},
+        patches=patches,
+        advice=None if patches else f"Add the losses and call `backward` once, or detach {code(name)} in one of them.",
+    )
+
+
+def _detach_in(scene: Scene, name: str, statements: list[Site]) -> Patch:
+    cell = NextCell(scene)
+    for site in (site for part in statements for site in part.find(ast.Name) if site.text == name):
+        cell.replace(site, f"{name}.detach()")
+    effect = f"The first loss's optimizer does not train the weights behind it. {starting_again(cell)}"
+    return cell.patch(f"Detach {code(name)} in the first loss", safety="safe", effect=effect, checked=None)

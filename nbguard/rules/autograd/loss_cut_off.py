@@ -1,0 +1,117 @@
+"""Something between the model and the loss has no gradient, so the loss is cut off from the weights.
+
+`backward` follows the operations that led from the weights to the loss. Some steps leave no trail to follow:
+
+    argmax, round, >            a tiny change of the weights does not change their result
+    detach, data, item, numpy   they take the values and leave the graph
+    torch.tensor(x)             it copies the values
+    torch.no_grad()             it records nothing
+
+Compute the loss from the model's scores, as `cross_entropy(logits, labels)` does, and keep `argmax` for the accuracy.
+`loss.requires_grad_()` silences the error, and then nothing learns at all.
+"""
+
+import ast
+
+import torch
+
+from nbguard.patching.errors import attempts, first_of
+from nbguard.patching.next_cell import NextCell
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.rules.autograd._rejoining import DECISIONS, score_the_loss, undo_cuts
+from nbguard.scene.kinds import is_tensor
+from nbguard.scene.operations import Operation
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+from nbguard.scene.step_code import functions_called
+from nbguard.scene.step_replay import Replay, Step
+
+_ESCAPES = ("item", "numpy", "tolist", "__float__", "__array__", "tensor")
+
+
+def check(scene: Scene) -> Finding | None:
+    step = scene.shared(Step.find) if scene.says("does not require grad and does not have a grad_fn") else None
+    if step is None:
+        return None
+    done = step.replay()
+    if done.error is not None or not is_tensor(done.value) or not done.doubles.parameters:
+        return None
+    if done.value.requires_grad:  # a replay always records, and leaves out the blocks that the step is in
+        return _recording_is_off(scene, step)
+    cut = _cut(done)
+    if cut is None:
+        return None
+    loss = code(step.result.text) if step.result else "the loss"
+    name = code(DECISIONS.get(cut.name) or {"tensor": "torch.tensor"}.get(cut.name, cut.name.strip("_")))
+    if cut.name in (*_ESCAPES, "detach", "data", "detach_"):
+        what, why = name, f"{name} passes on the values without their graph."
+        patch = first_of(lambda: undo_cuts(step, done))
+    elif cut.is_recorded:
+        result = "the argmax" if cut.name == "max" else "whole numbers or decisions"
+        what, why = name, f"{name} gives {result}, which no gradient can pass."
+        patch = first_of(lambda: score_the_loss(step, done, cut)) if cut.name in DECISIONS else None
+    elif block := _no_grad_around(scene, step, cut):
+        what, why = code(block.text), "The forward pass runs under it, so autograd records nothing."
+        patch = first_of(lambda: undo_cuts(step, done, block))
+    else:
+        return None
+    where = f" in {code(cut.site.location.text)}" if cut.site else ""
+    return Finding(
+        title=f"{what} cuts {loss} off from the model",
+        cause=f"The model has trainable parameters, but the graph ends{where}. {why} Setting `requires_grad` on the "
+        "loss would run, and learn nothing.",
+        facts={"cut_by": what.strip("`"), "loss_from": [part.text[:100] for part in step.statements[-2:]]},
+        patches=(patch,) if patch else (),
+        advice=None if patch else "Compute the loss from the model's scores, with torch operations only.",
+        location=cut.site.location if cut.site else None,
+    )
+
+
+def _cut(done: Replay) -> Operation | None:
+    """Values that pass through Python numbers or NumPy cannot be followed, so then it is the last way out."""
+    escapes = [op for op in done.operations if op.name in (*_ESCAPES, "detach") and op.cuts_graph]
+    return done.recorder.cut_behind(done.value) or (escapes[-1] if escapes else None)
+
+
+def _no_grad_around(scene: Scene, step: Step, cut: Operation) -> Site | None:
+    code_run = [*step.statements, *functions_called(scene, step.statements)]
+    around = [site for site in (cut.site.ancestors() if cut.site else ()) if hasattr(site.node, "lineno")]
+    for part in (*around, *code_run):
+        for block in part.find((ast.With, ast.FunctionDef))[:1]:
+            headers = getattr(block.node, "decorator_list", None) or getattr(block.node, "items", [])
+            nodes = (getattr(header, "context_expr", header) for header in headers)
+            if found := [node for node in nodes if "no_grad" in ast.unparse(node) or "inference_" in ast.unparse(node)]:
+                return block.at(found[0])
+    return None
+
+
+def _recording_is_off(scene: Scene, step: Step) -> Finding | None:
+    blocks = [
+        block.at(item.context_expr)
+        for frame in scene.user_frames
+        for block in (frame.site.ancestors() if frame.site else ())
+        if isinstance(block.node, ast.With)
+        for item in block.node.items
+        if "no_grad" in ast.unparse(item.context_expr)
+    ]
+    if torch.is_grad_enabled() and not blocks:
+        return None
+    what = code(blocks[0].text) if blocks else "`torch.set_grad_enabled(False)`"
+    return Finding(
+        title=f"the training step runs with gradients switched off by {what}",
+        cause="Autograd records nothing, so the loss has no graph although the model has trainable parameters."
+        + ("" if blocks else " Outside a `with` block, that call holds until it is undone."),
+        facts={"grad_enabled": False},
+        patches=attempts(lambda: _switch_on(scene, blocks)),
+    )
+
+
+def _switch_on(scene: Scene, blocks: list[Site]) -> Patch | None:
+    cell = NextCell(scene)
+    for block in blocks:
+        cell.replace(block, f"{cell.imported('torch')}.enable_grad()")
+    if not blocks:
+        cell.insert_before(cell.failing, f"{cell.imported('torch')}.set_grad_enabled(True)")
+    checked = "with gradients on, the loss of the failing batch reaches the weights"
+    return cell.patch("Switch gradients on", safety="safe", effect="Autograd records the step.", checked=checked)

@@ -1,0 +1,157 @@
+"""A value is carried from one training step to the next, with its graph still attached.
+
+Every tensor that was computed from the weights remembers how. `backward` walks that record and frees it. A recurrent
+state that goes on to the next step leads the next `backward` into the freed part, so the second step fails.
+
+    hidden = hidden.detach()                       a GRU or RNN
+    hidden = tuple(h.detach() for h in hidden)     an LSTM
+
+Detaching keeps the values and cuts the history: this is truncated backpropagation through time. The error's own
+suggestion, `retain_graph=True`, is no cure. The graph then grows with every step, and refers to weights that the
+optimizer has since changed.
+"""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.scene.autograd_graphs import has_graph
+from nbguard.scene.frames import Frame
+from nbguard.scene.notebook import bindings, is_users, vars_of
+from nbguard.scene.reach import walk
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site, root_name
+from nbguard.scene.step_code import LOOPS, failed_backward, leading_to, statements_around
+from nbguard.scene.tracing import Use, parameter_names
+
+_DETACHED = '''
+def detached(state):
+    """The same values, without the graph of the step that made them."""
+    if isinstance(state, (tuple, list)):
+        return type(state)(detached(part) for part in state)
+    return state.detach() if hasattr(state, "detach") else state
+'''
+_PLACES = (ast.Name, ast.Attribute, ast.Subscript)
+
+
+@dataclass
+class _Carried:
+    name: str
+    read: Site  # where a step first uses the previous step's value
+    place: Site  # the statement ahead of which it can be cut
+    spelt: str  # its name there
+
+
+def check(scene: Scene) -> Finding | None:
+    backward = failed_backward(scene) if scene.says("a second time", "modified by an inplace") else None
+    is_retained = backward is not None and backward.argument("retain_graph") is not None
+    if not (scene.says("backward through the graph a second time") or is_retained):
+        return None
+    carried = list({state.spelt: state for state in (*_in_loops(scene), *_on_modules(scene))}.values())
+    if not carried:
+        return None
+    name = code(carried[0].name)
+    fate = "whose weights the optimizer has since changed" if is_retained else "which the previous `backward` has freed"
+    patches = attempts(lambda: _detach(scene, carried))
+    return Finding(
+        title=f"{name} is carried into the next step with its graph, and needs `detach`",
+        cause=f"Each step reads the {name} that the step before computed. That state is still attached to the earlier "
+        f"step's graph, {fate}. `retain_graph=True` does not cure this.",
+        facts={"carried": [state.name for state in carried], "read_in": carried[0].read.location.text[:120]},
+        patches=patches,
+        advice=None if patches else f"Detach {name} at the start of every step.",
+        location=carried[0].read.location,
+    )
+
+
+def _read_before_written(region: Site) -> Iterator[Site]:
+    """The variables, attributes and entries that some code stores, and first reads as they were left the last time."""
+    places = [site for site in region.find(_PLACES, nested=False) if root_name(site.node)]
+    for text in dict.fromkeys(site.text for site in places if isinstance(site.node.ctx, ast.Store)):
+        same = [site for site in places if site.text == text]
+        read = next(
+            (s for s in same if isinstance(s.node.ctx, ast.Load) or isinstance(s.statement.node, ast.AugAssign)), None
+        )
+        stores = [site.statement for site in same if isinstance(site.node.ctx, ast.Store)]
+        if read and not any(_always_precedes(store, read) for store in stores):
+            yield read
+
+
+def _always_precedes(store: Site, read: Site) -> bool:
+    if isinstance(store.node, ast.For):
+        return store.contains(read)
+    while store.parent and isinstance(store.parent.node, ast.With) and not store.parent.contains(read):
+        store = store.parent
+    return store.end <= read.start and any(sibling.contains(read) for sibling in store.block)
+
+
+def _in_loops(scene: Scene) -> Iterator[_Carried]:
+    for frame in reversed(scene.user_frames):
+        assert frame.site is not None
+        step = [*leading_to(frame.site), frame.site]
+        for loop in (site for site in statements_around(frame.site) if isinstance(site.node, LOOPS)):
+            for read in _read_before_written(loop):
+                if any(part.contains(read) for part in step) and has_graph(Use(read, frame).value):
+                    first = loop.at(loop.node.body[0])
+                    place = first if _exists_before(scene, read, loop) else read.statement
+                    yield _Carried(read.text, read, place, read.text)
+            break
+
+
+def _exists_before(scene: Scene, read: Site, loop: Site) -> bool:
+    name, scope = root_name(read.node) or "", loop.scope
+    if any(site.end <= loop.start for site in bindings(scope, name)):
+        return True
+    if scope != loop.source.root:
+        return name in parameter_names(scope.node) or not bindings(scope, name)
+    return scene.notebook.earlier_binding(name, loop.source) is not None
+
+
+def _on_modules(scene: Scene) -> Iterator[_Carried]:
+    """States such as `self.hidden`, which one call of a method leaves for the next."""
+    for layer in (layer for model in scene.models for layer in model.modules() if is_users(type(layer))):
+        held = {**vars_of(layer), **layer._buffers}
+        attached = {f"self.{name}" for name, value in held.items() if name[0] != "_" and has_graph(value)}
+        for method in scene.definitions(layer) if attached else ():
+            for read in (read for read in _read_before_written(method) if read.text in attached):
+                yield _from_loop(scene, layer, read) or _Carried(
+                    read.text, read, statements_around(read)[-1], read.text
+                )
+
+
+def _from_loop(scene: Scene, layer: object, read: Site) -> _Carried | None:
+    """Cut once a step rather than once a call, because a step may call the module for every time step."""
+    backward = failed_backward(scene)
+    frame: Frame | None = backward.frame if backward else None
+    loop = next((s for s in statements_around(backward.site) if isinstance(s.node, LOOPS)), None) if backward else None
+    if frame is None or loop is None or read.scope.calls("hasattr", "getattr"):
+        return None
+    named = [(name.text, Use(name, frame).value) for name in loop.find(ast.Name)]
+    path = walk(named).get(id(layer))
+    return path and _Carried(read.text, read, loop.at(loop.node.body[0]), f"{path}.{read.node.attr}")
+
+
+def _detach(scene: Scene, carried: list[_Carried]) -> Patch:
+    cell = NextCell(scene)
+    detached = cell.define("detached", _DETACHED)
+    for state in carried:
+        place = state.read.statement if state.read.scope.calls("hasattr") else state.place
+        if place == state.read.statement and not isinstance(place.node, ast.Assign | ast.AugAssign | ast.Return):
+            place = _first_use(state)
+        cell.insert_before(place, f"{state.spelt} = {detached}({state.spelt})")
+    effect = f"The state keeps its values, and gradients stop at the start of each step. {starting_again(cell)}"
+    return cell.patch(f"Detach {code(carried[0].name)} before each step", safety="safe", effect=effect, checked=None)
+
+
+def _first_use(state: _Carried) -> Site:
+    """Behind a test such as `if self.hidden is None`."""
+    later = [site for site in state.read.scope.find(type(state.read.node)) if site.text == state.read.text]
+    uses = [s for s in later if isinstance(s.node.ctx, ast.Load) and isinstance(s.statement.node, ast.Assign)]
+    if not uses:
+        raise CannotPatch("the state is only tested")
+    return uses[0].statement

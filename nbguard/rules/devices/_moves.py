@@ -1,0 +1,188 @@
+"""Move tensors where they are used: at the failing line, and wherever the same would happen next."""
+
+import ast
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.syntax import operand as bracketed
+from nbguard.patching.trainers import continue_training
+from nbguard.report import Patch
+from nbguard.report.wording import code, counted, listed
+from nbguard.rules.devices._stray import Stray
+from nbguard.rules.devices._trial import rehearse
+from nbguard.scene.device_calls import Clash, Operand
+from nbguard.scene.device_errors import replica_device
+from nbguard.scene.device_flow import DeviceFlow
+from nbguard.scene.frames import Frame
+from nbguard.scene.kinds import is_a, is_module, is_pretrained_model, is_tensor
+from nbguard.scene.placement import CPU, FACTORIES, On, devices_in, is_among, is_batch, named_device
+from nbguard.scene.reach import is_identifier, literal, steps_to
+from nbguard.scene.source import Site, root_name
+from nbguard.scene.values import evaluate
+
+
+def move_where_used(stray: Stray) -> Patch:
+    cell = NextCell(stray.scene)
+    moves = Moves(cell)
+    moves.mend(stray.clash)
+    first = list(moves.made.values())
+    moves.mend_the_rest(stray.frame)
+    checked = rehearse(cell, stray.frame)
+    ending, restart = continue_training(cell)
+    title = f"Use {listed(map(code, first), most=2)}{ending}"
+    effect = f"The results are the same.{moves.others(len(first))} {restart}"
+    return cell.patch(title, safety="safe", effect=effect, checked=checked)
+
+
+class Moves:
+    def __init__(self, cell: NextCell) -> None:
+        self.cell = cell
+        self.made: dict[Site, str] = {}
+
+    def others(self, told: int) -> str:
+        more = len(self.made) - told
+        return (
+            f" {counted(more, 'later place')} that would fail in the same way also get{'s' * (more == 1)} a move."
+            if more > 0
+            else ""
+        )
+
+    def mend_the_rest(self, start: Frame) -> None:
+        """Follow the code on from the failure, in this frame and in those that called it."""
+        scene = self.cell.scene
+        for frame in (frame for frame in scene.frames[scene.frames.index(start) :: -1] if frame.is_users):
+            flow = DeviceFlow.of_failure(frame, replica_device(scene.frames) if frame.in_replica else None)
+            if frame is not start:  # the call in progress has its fault further in
+                flow.clashes[:] = [clash for clash in flow.clashes if clash.site != frame.site]
+            flow.go_on()
+            for clash in flow.clashes:
+                if self.cell.can_edit(clash.site) and not any(is_module(stray.value) for stray in clash.strays):
+                    with contextlib.suppress(CannotPatch):
+                        self.mend(clash)
+            for read in flow.host_reads:
+                if self.cell.can_edit(read.site):
+                    with contextlib.suppress(CannotPatch):
+                        self.to_host(read)
+
+    def mend(self, clash: Clash) -> None:
+        device = device_expression(clash, in_replica=self.cell.scene.replica_call is not None)
+        for stray in clash.strays:
+            is_factory = is_among(evaluate(getattr(stray.site.node, "func", None), clash.variables), FACTORIES)
+            if is_factory and not stray.site.argument("generator") and stray.site not in self.made:
+                self.cell.set_arguments(stray.site, {"device": device})
+                self.made[stray.site] = f"device={device}"
+            else:
+                self._replace(stray, f".to({device})")
+
+    def to_host(self, read: Operand) -> None:
+        has_graph = any(isinstance(leaf, On) or leaf.requires_grad for leaf in _tensors(read.value))
+        is_detached = (
+            read.site.calls("detach", "argmax") or (read.site.enclosing(ast.With) and _without_gradients(read.site))
+        )
+        self._replace(read, ".detach().cpu()" if has_graph and not is_detached else ".cpu()")
+
+    def _replace(self, stray: Operand, move: str) -> None:
+        if stray.site not in self.made:
+            self.made[stray.site] = self._moved(stray, move)
+            self.cell.replace(stray.site, self.made[stray.site])
+
+    def _moved(self, stray: Operand, move: str) -> str:
+        value, text = stray.value, bracketed(stray.site)
+        if _is_one(value) or (is_a(value, "transformers.BatchEncoding") and move.startswith(".to")):
+            return text + move
+        items = list(value.values()) if is_batch(value) else value if type(value) in (list, tuple) else [value]
+        if is_module(value) or any(devices_in(item) and not _is_one(item) for item in items):
+            raise CannotPatch("the value is too deeply nested to move in one expression")
+        item = f"value{move}"
+        if not all(map(_is_one, items)):
+            item += f" if {self.cell.imported('torch')}.is_tensor(value) else value"
+        if is_batch(value):
+            return f"{{key: {item} for key, value in {text}.items()}}"
+        return (
+            f"[{item} for value in {text}]"
+            if type(value) is list and not _is_state(stray)
+            else f"tuple({item} for value in {text})"
+        )
+
+
+def _is_one(value: Any) -> bool:
+    return isinstance(value, On) or is_tensor(value)
+
+
+def _is_state(stray: Operand) -> bool:
+    """An LSTM's state has to stay a tuple."""
+    return len(stray.value) == 2 and isinstance(stray.site.node, ast.Name | ast.Call)
+
+
+def _tensors(value: Any) -> list[Any]:
+    items = list(value.values()) if is_batch(value) else value if type(value) in (list, tuple) else [value]
+    return [item for item in items if _is_one(item)]
+
+
+def _without_gradients(site: Site) -> bool:
+    blocks = (outer.node for outer in site.ancestors() if isinstance(outer.node, ast.With))
+    return any(
+        "no_grad" in ast.unparse(item) or "inference_mode" in ast.unparse(item)
+        for block in blocks
+        for item in block.items
+    )
+
+
+def device_expression(clash: Clash, *, in_replica: bool) -> str:
+    """The plainest way to say the target device at this place."""
+    if clash.target == CPU:
+        return literal("cpu")
+    is_in_model = is_module(clash.variables.get("self"))
+    is_fixed = not (is_in_model or in_replica)
+    options = [
+        *(device_variables(clash.variables, clash.target) if is_fixed else ()),
+        *_of_peers(clash, is_fixed),
+        *_of_arguments(clash),
+    ]
+    if not options and in_replica:
+        raise CannotPatch("nothing here tells the replica's device")
+    return options[0] if options else literal(str(clash.target))
+
+
+def device_variables(variables: dict[str, Any], device: torch.device) -> Iterator[str]:
+    """The user's own names for a device."""
+    current = torch.device("cuda", torch.cuda.current_device())
+    for name, value in variables.items():
+        is_device = isinstance(value, torch.device | str) and is_identifier(name) and "dev" in name.lower()
+        if is_device and not name.startswith("_") and named_device(value, current) == device:
+            yield name
+
+
+def _of_peers(clash: Clash, may_list_parameters: bool) -> Iterator[str]:
+    for peer in clash.peers:
+        for site in peer.site.find((ast.Name, ast.Attribute, ast.Subscript)):
+            value = peer.value if site == peer.site else evaluate(site.node, clash.variables)
+            is_called = getattr(site.source.parents[site.node], "func", None) is site.node
+            is_there = root_name(site.node) and devices_in(value) == [clash.target] and not site.enclosing(ast.ListComp)
+            if is_there and (is_tensor(value) or (site == peer.site and isinstance(value, On) and not is_called)):
+                yield f"{site.text}.device"
+            elif is_there and is_module(value) and may_list_parameters and any(True for _ in value.parameters()):
+                yield f"{site.text}.device" if is_pretrained_model(value) else f"next({site.text}.parameters()).device"
+
+
+def _of_arguments(clash: Clash) -> Iterator[str]:
+    for name in (site.node.arg for site in clash.site.scope.find(ast.arg)):
+        if is_tensor(value := clash.variables.get(name)) and value.device == clash.target:
+            yield f"{name}.device"
+    for peer in clash.peers:
+        if is_module(peer.value) and root_name(peer.site.node) and (steps := first_weight(peer.value)):
+            yield f"{peer.site.text}{steps}.device"
+
+
+def first_weight(module: Any) -> str | None:
+    """The way from a module, or from its replica, to one of its weights."""
+    for path, part in module.named_modules():
+        weights = {**part._parameters, **vars(part).get("_former_parameters", {})}
+        if name := next((name for name, weight in weights.items() if weight is not None), None):
+            return f"{steps_to(module, path)}.{name}"
+    return None

@@ -1,0 +1,91 @@
+"""A model, a layer or a loss with weights is on another device than the batch.
+
+`model.to(device)` moves the layers that the model has at that moment. It misses a head that is replaced afterwards, a
+loss that was given class weights, and layers that are kept in a plain list or made inside `forward`. DataParallel does
+not move the model either: it expects to find it on the first of its GPUs.
+
+Move a model once it is complete, and keep lists of layers in an `nn.ModuleList`, which also lets the optimizer see them.
+"""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import continue_training
+from nbguard.report import Finding, Patch
+from nbguard.report.figures import Grid, Lane, Remark
+from nbguard.report.wording import code, counted, listed
+from nbguard.rules.devices._model_edits import model_around
+from nbguard.rules.devices._moves import Moves, device_variables
+from nbguard.rules.devices._stray import Origin, Stray
+from nbguard.scene.placement import devices_in, spelt_device
+from nbguard.scene.reach import literal
+from nbguard.scene.scene import Scene
+
+
+def check(scene: Scene) -> Finding | None:
+    if scene.says("module must have its parameters and buffers on device"):
+        wrapper = scene.frames[-1].owner
+        if not isinstance(wrapper, nn.DataParallel) or scene.frames[-1].in_replica:
+            return None
+        why = "DataParallel copies the model from the first of its GPUs, and does not put it there itself."
+        return _finding(scene, wrapper, wrapper.src_device_obj, why)
+    stray = scene.shared(Stray.find)
+    if stray is None or stray.origin is not Origin.WEIGHTS:
+        return None
+    layer, needed, model = stray.operand.value, stray.devices[1], model_around(stray)
+    if model is None or any(layer is part for part in model.modules()):
+        return _finding(scene, model or layer, needed, f"It is given {code(stray.peer)}, which is on {needed}.")
+    return Finding(
+        title=stray.title,
+        cause=(
+            f"The {type(layer).__name__} that {code(stray.name)} stands for is no registered part of "
+            f"{code(type(model).__name__)}: it is in a plain list or dict, outside the model, or made in `forward`. So "
+            "`.to(device)` does not move it, DataParallel does not copy it, and `parameters()` leaves it out."
+        ),
+        facts=stray.facts,
+        advice=(
+            "Make the layer in `__init__`, and keep it as an attribute or in an `nn.ModuleList`. Then build the model "
+            "and the optimizer again. Moving it by hand would run, but never train it."
+        ),
+        location=stray.clash.site.location,
+        figure=stray.figure,
+    )
+
+
+def _finding(scene: Scene, module: Any, needed: torch.device, why: str) -> Finding:
+    name = scene.name_of(module) or type(module).__name__
+    weights = [*module.named_parameters(), *module.named_buffers()]
+    astray = [key.removeprefix("module.") for key, weight in weights if weight.device != needed]
+    own = spelt_device(next(device for device in devices_in(module) if device != needed))
+    which = "all its weights" if len(astray) == len(weights) > 2 else listed(map(code, astray), most=3)
+    patches = attempts(lambda: _move(scene, module, needed))
+    counts = {device: sum(weight.device == device for _, weight in weights) for device in devices_in(module)}
+    return Finding(
+        title=f"{code(name)} has weights on {own}, and they are needed on {needed}",
+        cause=f"{code(name)} has {which} on {own}, where they were made or last moved. {why}",
+        facts={"module": name, "weights": astray[:8], "device": own.removeprefix("the "), "needed_on": str(needed)},
+        patches=patches,
+        advice=None if patches else f"Call {code(f'{name}.to({literal(str(needed))})')} once it has all its layers.",
+        figure=Grid(
+            (name,),
+            tuple(Lane(str(d), None, (Remark(counted(n, "tensor"), faulty=d != needed),)) for d, n in counts.items()),
+        ),
+    )
+
+
+def _move(scene: Scene, module: Any, needed: torch.device) -> Patch:
+    cell = NextCell(scene)
+    place = anchor(cell, module, *module.children())
+    known = (name for name in device_variables(scene.notebook.namespace, needed) if place.knows(name))
+    line = f"{place.name(module)}.to({next(known, literal(str(needed)))})"
+    place.insert(line)
+    moves = Moves(cell)
+    moves.mend_the_rest(scene.user_frames[-1])
+    ending, restart = continue_training(cell)
+    effect = f"The weights keep their values.{moves.others(0)} {restart}"
+    return cell.patch(f"Call {code(line)}{ending}", safety="safe", effect=effect, checked=None)

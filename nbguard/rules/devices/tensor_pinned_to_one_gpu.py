@@ -1,0 +1,50 @@
+"""Code inside the model names one fixed device, but DataParallel runs it on every GPU.
+
+Each replica has its weights and its share of the batch on its own GPU. `.to("cuda:0")`, a global `device`, or a
+`self.device` that was set in `__init__` is the same for all of them, so it is right for the first replica at most. The
+same goes for a global tensor that lives on the first GPU.
+
+Take the device from an input:
+
+    mask = torch.ones(length, length, device=x.device)
+"""
+
+from nbguard.patching.errors import attempts
+from nbguard.patching.one_gpu import use_one_gpu
+from nbguard.report import Finding
+from nbguard.report.wording import code
+from nbguard.rules.devices._model_edits import follow_the_input
+from nbguard.rules.devices._moves import move_where_used
+from nbguard.rules.devices._stray import Origin, Stray
+from nbguard.scene.code_search import qualified_name
+from nbguard.scene.placement import CPU, spelt_device
+from nbguard.scene.scene import Scene
+
+
+def check(scene: Scene) -> Finding | None:
+    stray = scene.shared(Stray.find)
+    if stray is None or not stray.frame.in_replica:
+        return None
+    own, needed = stray.devices
+    is_global = stray.origin is Origin.GIVEN and not stray.is_argument and own != CPU
+    if not is_global and stray.origin is not Origin.PINNED:
+        return None
+    if is_global:
+        reader = code(qualified_name(stray.operand.site.scope))
+        how = f"{reader} reads {code(stray.name)} from outside the model ({stray.where}), and it stays on {own}."
+    else:
+        function = code(qualified_name(stray.root.site.scope))
+        how = f"{code(stray.root.site.text)} in {function} ({stray.where}) always means {spelt_device(own)}."
+    wrapped = (
+        "Trainer found several GPUs and used DataParallel, which" if scene.trainer_chose_replicas else "DataParallel"
+    )
+    patches = attempts(lambda: move_where_used(stray) if is_global else follow_the_input(stray))
+    return Finding(
+        title=stray.title,
+        cause=f"{how} {wrapped} runs this code once on each GPU, and this replica's rows and weights are on {needed}.",
+        facts=stray.facts,
+        patches=(*patches, *attempts(lambda: use_one_gpu(scene))),
+        advice=None if patches else f"Put {code(stray.name)} on the device of the replica's input, as in `x.device`.",
+        location=stray.clash.site.location if is_global else stray.root.site.location,
+        figure=stray.figure,
+    )

@@ -1,0 +1,1 @@
+"""Faults of runs with one process for each GPU."""

@@ -1,0 +1,1 @@
+"""What fills a GPU when it runs out of memory."""

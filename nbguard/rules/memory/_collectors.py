@@ -1,0 +1,70 @@
+"""The lines of a loop that keep something from every step: appends, running totals and dictionary entries."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import FUNCTIONS, Site, called_name
+from nbguard.scene.step_code import BACKWARD, base_name, leading_to, reads
+from nbguard.scene.values import UNKNOWN, evaluate
+
+
+@dataclass(eq=False)
+class Collector:
+    name: str
+    value: Any
+    added: Site  # the expression that each step adds
+    tensors: int = 0  # the bytes of what it holds
+    graphs: int = 0  # and of the graphs behind that
+
+    @property
+    def feeds_backward(self) -> bool:
+        """Whether a loss is made of what was collected, so that its graphs are needed."""
+        losses = self.added.scope.calls(*BACKWARD, nested=False)
+        steps = (part for call in losses for part in (call, *leading_to(call)))
+        return any(part.contains(self.added) for part in steps)
+
+
+def collectors(scene: Scene) -> list[Collector]:
+    found = []
+    for part in scene.running_code:
+        for holder, added in _additions(part):
+            variables = _variables(scene, part)
+            while (value := evaluate(holder.node, variables)) is UNKNOWN and isinstance(holder.node, ast.Subscript):
+                holder = holder.at(holder.node.value)
+            if value is not UNKNOWN:
+                found.append(Collector(holder.text, value, added))
+    return found
+
+
+def _additions(code: Site) -> Iterator[tuple[Site, Site]]:
+    for site in code.find((ast.Call, ast.AugAssign, ast.Assign), nested=False):
+        match site.node:
+            case ast.Call(func=ast.Attribute(value=holder), args=[added]) if called_name(site.node) in (
+                "append",
+                "extend",
+            ):
+                pass
+            case ast.AugAssign(target=holder, op=ast.Add(), value=added):
+                pass
+            case ast.Assign(targets=[ast.Subscript(value=holder, slice=ast.Name() | ast.Tuple())], value=added):
+                pass
+            case ast.Assign(targets=[ast.Name() as holder], value=ast.BinOp(left=ast.Name(id=same), right=added)):
+                if same != base_name(holder):
+                    continue
+            case _:
+                continue
+        if reads(site.at(added)):
+            yield site.at(holder), site.at(added)
+
+
+def _variables(scene: Scene, code: Site) -> dict[str, Any]:
+    """Those of a running function; of a finished one, only its globals and the module that it is a method of."""
+    for frame in scene.user_frames:
+        if frame.site and frame.site.scope == code:
+            return frame.variables
+    layers = (layer for model in scene.models for layer in model.modules()) if isinstance(code.node, FUNCTIONS) else ()
+    owner = next((layer for layer in layers if code in scene.definitions(layer)), UNKNOWN)
+    return {**code.source.globals, "self": owner}

@@ -1,0 +1,59 @@
+"""The start of every out-of-memory patch: free what the failed run still holds."""
+
+import ast
+import contextlib
+from collections.abc import Iterator
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.next_cell import NextCell
+from nbguard.rules.memory._census import tensors_held_by
+from nbguard.scene.kinds import is_tensor
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+from nbguard.scene.step_code import reads
+
+_RELEASE = '''
+def release_memory(*errors):
+    """An error's traceback keeps every tensor of the failed step alive."""
+    for error in filter(None, [getattr({sys}, "last_value", None), *errors]):
+        {traceback}.clear_frames(error.__traceback__)
+        for frame, _ in {traceback}.walk_tb(error.__traceback__):
+            len(frame.f_locals)  # before Python 3.13 this is a copy, which is emptied only when it is read
+    {gc}.collect()
+    {torch}.cuda.empty_cache()
+'''
+
+
+def releasing_cell(scene: Scene) -> NextCell:
+    """A next cell that begins by freeing the traceback, the step's variables and its half-made gradients."""
+    cell = NextCell(scene)
+    modules = {name: cell.imported(name) for name in ("gc", "sys", "traceback", "torch")}
+    release, lines = cell.define("release_memory", _RELEASE.format(**modules)), []
+    if stale := list(_made_again(cell)):
+        lines.append(" = ".join([*stale, "None"]) + "  # left by the failed run, and made again below")
+    kept = [name for name, value in scene.notebook.namespace.items() if isinstance(value, Exception) and name[0] != "_"]
+    errors = ", ".join(f'globals().get("{name}")' for name in kept)
+    cell.open_with("\n".join([*lines, f"{release}({errors})"]))
+    for model in () if scene.trainer_run or cell.finished else scene.models:
+        with contextlib.suppress(CannotPatch):
+            place = anchor(cell, model)
+            if any(weight.grad is not None for weight in model.parameters()) and place.survives(model):
+                place.insert(f"{place.name(model)}.zero_grad()")
+    return cell
+
+
+def _made_again(cell: NextCell) -> Iterator[str]:
+    """The variables with tensors on a GPU that the cell assigns before it reads them."""
+    names = [site for site in cell.source.root.find(ast.Name, nested=False) if cell.runs(site)]
+    for name in dict.fromkeys(site.text for site in names if site.enclosing(ast.comprehension) is None):
+        first, value = next(site for site in names if site.text == name), cell.scene.notebook.namespace.get(name)
+        if _is_fresh(first, is_tensor(value)) and any(tensor.is_cuda for tensor in tensors_held_by(value)):
+            yield name
+
+
+def _is_fresh(first: Site, is_plain_tensor: bool) -> bool:
+    statement = first.statement
+    source = statement.at(getattr(statement.node, "iter", None) or statement.node)
+    is_certain = is_plain_tensor or first.enclosing((ast.If, ast.Try)) is None
+    return isinstance(first.node.ctx, ast.Store) and first.text not in reads(source) and is_certain

@@ -1,0 +1,49 @@
+"""Evaluation runs with autograd on, and so keeps activations that no `backward` will ever use.
+
+`model.eval()` changes how dropout and BatchNorm behave. It does not switch autograd off. Every forward pass still
+saves its activations, and since no `backward` frees them, any output or loss that you keep holds all of them.
+
+    with torch.no_grad():
+        for x, y in validation_loader:
+            ...
+
+Under `no_grad` each layer's result is freed as soon as the next layer has used it.
+"""
+
+from nbguard.patching.errors import attempts
+from nbguard.patching.tried_edits import wrap_statement
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code, listed
+from nbguard.rules.memory._keeping import keep_values, would_outgrow
+from nbguard.rules.memory._releasing import releasing_cell
+from nbguard.rules.memory._shortage import ACTIVATIONS, Shortage
+from nbguard.rules.memory._smaller_batches import evaluate_in_parts, measured
+from nbguard.scene.scene import Scene
+
+
+def check(scene: Scene) -> Finding | None:
+    shortage = scene.shared(Shortage.find) if scene.says("out of memory") else None
+    if shortage is None or shortage.cause != "evaluation":
+        return None
+    names = list(dict.fromkeys(collector.name for collector in shortage.collectors if collector.graphs))
+    kept = f" Through {listed(map(code, names))}, the graph of every batch so far stays alive." if names else ""
+    return shortage.finding(
+        "evaluation runs without `torch.no_grad()`",
+        f"No `backward` follows this forward pass, but autograd still saves its activations in a graph.{kept}",
+        names or [ACTIVATIONS],
+        attempts(lambda: _without_graph(shortage)),
+        "Run `%nbguard release`, and evaluate under `with torch.no_grad():`, in batches.",
+    )
+
+
+def _without_graph(shortage: Shortage) -> Patch:
+    assert shortage.evaluation is not None
+    cell, title, rows = releasing_cell(shortage.scene), "Evaluate under `torch.no_grad()`", shortage.rows
+    if shortage.footprint and shortage.need(rows) > shortage.room():
+        _, rows = evaluate_in_parts(shortage, cell)
+        title += f", in batches of {rows:,}"
+    if would_outgrow(shortage):
+        keep_values(shortage, cell, to_cpu=True)
+        title += ", and collect the results on the CPU"
+    wrap_statement(cell, shortage.evaluation.site, f"with {cell.imported('torch')}.no_grad():")
+    return cell.patch(title, safety="safe", effect="The results are the same.", checked=measured(shortage, rows))

@@ -1,0 +1,29 @@
+"""The GPU is full, and a smaller batch would not help.
+
+Training with Adam takes four times the memory of the weights before any batch arrives: the weights, their gradients,
+and two running averages. The averages are made at the first `optimizer.step()`, which is why the first forward and
+backward pass can succeed.
+
+Train fewer parameters, by freezing layers or with LoRA; or use an optimizer with less state, such as SGD or Adafactor;
+or keep data that lives on the GPU on the CPU, and move one batch at a time.
+"""
+
+from nbguard.report import Finding
+from nbguard.report.sizes import in_units
+from nbguard.rules.memory._shortage import Shortage
+from nbguard.scene.scene import Scene
+
+
+def check(scene: Scene) -> Finding | None:
+    shortage = scene.shared(Shortage.find) if scene.says("out of memory") else None
+    if shortage is None or shortage.cause != "model":
+        return None
+    largest = list(shortage.holders)[:1]
+    if shortage.step is None or not shortage.weights:
+        title, cause = f"{in_units(shortage.requested)} more does not fit", "No batch was going through a model."
+        advice = "Keep large tensors on the CPU, and move them in parts. `%nbguard release` frees this traceback."
+    else:
+        title = "too little is left for even a small batch"
+        cause = f"Weights, gradients and optimizer state need {in_units(shortage.fixed)}, whatever the batch size."
+        advice = "Freeze layers or use LoRA, choose an optimizer with less state, or keep data on the CPU."
+    return shortage.finding(title, cause, largest, (), advice)

@@ -1,0 +1,54 @@
+"""A list or a running total keeps tensors from every step, and with them their graphs.
+
+A tensor that comes from the model is more than its values: it holds the graph of the whole forward pass. Keeping it
+keeps whatever activations `backward` has not freed, so memory grows with every step until the GPU is full.
+
+    losses.append(loss)          keeps the graph
+    losses.append(loss.item())   keeps a number
+
+Use `item()` for a number, `detach()` for a tensor, and `detach().cpu()` for large ones such as logits or features.
+"""
+
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.trainers import continue_training
+from nbguard.report import Finding, Patch
+from nbguard.report.sizes import in_units
+from nbguard.report.wording import agreeing, code, listed
+from nbguard.rules.memory._collectors import Collector
+from nbguard.rules.memory._keeping import keep_values, would_outgrow
+from nbguard.rules.memory._releasing import releasing_cell
+from nbguard.rules.memory._shortage import Shortage
+from nbguard.scene.scene import Scene
+
+
+def check(scene: Scene) -> Finding | None:
+    shortage = scene.shared(Shortage.find) if scene.says("out of memory") else None
+    if shortage is None or shortage.cause != "collected":
+        return None
+    holding = sorted((c for c in shortage.collectors if c.tensors + c.graphs), key=lambda c: -c.tensors - c.graphs)
+    names, graphs = list(dict.fromkeys(c.name for c in holding)), sum(c.graphs for c in holding)
+    what = "tensors with their graphs" if 2 * graphs > shortage.collected else "tensors"
+    advice = "Keep `x.detach().cpu()`, or `x.item()` for a number."
+    if holding[0].feeds_backward:
+        advice = (
+            "Call `backward` on each step's loss: the gradients add up just as the losses would, and free the graph."
+        )
+    return shortage.finding(
+        f"{listed(map(code, names), 2)} {agreeing(len(names), 'keeps', 'keep')} {what} from every step",
+        f"{code(holding[0].added.statement.text)} adds to it in each step, without `detach().cpu()` or `item()`, so "
+        f"memory grows until the GPU is full." + f" Graphs take {in_units(graphs)} of it." * bool(graphs),
+        names,
+        attempts(lambda: _let_go(shortage, holding)),
+        advice,
+    )
+
+
+def _let_go(shortage: Shortage, holding: list[Collector]) -> Patch:
+    if holding[0].feeds_backward:
+        raise CannotPatch("backward needs the graphs")
+    cell = releasing_cell(shortage.scene)
+    to_cpu = would_outgrow(shortage)
+    change = keep_values(shortage, cell, to_cpu=to_cpu)
+    ending, restart = ("", "") if shortage.is_evaluating else continue_training(cell)
+    effect = f"The same values are kept{', now on the CPU' if to_cpu else ''}. {restart}"
+    return cell.patch(f"Keep only the values, with `{change[1:]}`{ending}", safety="safe", effect=effect, checked=None)

@@ -1,0 +1,201 @@
+"""A DataParallel replica gets a single row, and BatchNorm cannot take statistics from it.
+
+In training, BatchNorm normalises each channel by its mean and variance over the batch. Under DataParallel that is one
+GPU's share of the batch: 3 rows on two GPUs are 2 + 1, and 7 rows on four are 2 + 2 + 2 + 1. One row gives one value
+per channel after a linear layer or global pooling, and one value has no variance.
+
+If every batch splits like that, use at least two rows for each GPU; `drop_last` cannot help. If only the last batch
+does, run it on fewer GPUs or drop it. In evaluation, call `model.eval()`, and BatchNorm uses its running statistics.
+"""
+
+import ast
+from dataclasses import dataclass
+
+from torch import nn
+
+from nbguard.batching import Epoch, chunk
+from nbguard.patching.data import first_rows
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.loaders import Change, change_loader
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.one_gpu import use_one_gpu
+from nbguard.patching.trainers import TrainerEditor, starting_again
+from nbguard.patching.wrapper_methods import SCATTER_GATHER, set_on_wrapper
+from nbguard.report import Finding, Patch
+from nbguard.report.figures import Grid, Lane, Shape
+from nbguard.report.wording import code, counted, listed, summed
+from nbguard.scene.feeding import Feed
+from nbguard.scene.nested import tensors
+from nbguard.scene.reach import literal
+from nbguard.scene.replicas import ReplicaCall
+from nbguard.scene.scene import Scene
+from nbguard.scene.wrapper_calls import WrapperCall
+
+_SCATTER = '''
+def scatter_without_lone_rows(inputs, kwargs, device_ids):
+    """Use fewer GPUs for a batch that would leave one of them a single row."""
+    rows = {torch}.arange(len({batch}))
+    while len(device_ids) > 1 and len(rows.chunk(len(device_ids))[-1]) == 1:
+        device_ids = device_ids[:-1]
+    return {scatter}(inputs, kwargs, device_ids)
+'''
+
+
+@dataclass(eq=False)
+class _Batch:
+    scene: Scene
+    call: ReplicaCall
+    feed: Feed | None
+
+    @property
+    def rows(self) -> int:
+        return sum(self.call.rows)
+
+    @property
+    def is_full(self) -> bool:
+        return self.feed is not None and self.feed.batch_size == self.rows
+
+    @property
+    def epoch(self) -> Epoch | None:
+        return self.feed.epoch if self.feed else None
+
+    @property
+    def is_evaluation(self) -> bool:
+        frames = (frame for frame in self.scene.frames if frame.function == "parallel_apply")
+        return any(frame.locals.get("grad_enabled") is False for frame in frames)
+
+    def has_lone_row(self, rows: int) -> bool:
+        return 1 in chunk(rows, self.call.gpus)
+
+
+def check(scene: Scene) -> Finding | None:
+    call = scene.replica_call if scene.says("Expected more than 1 value per channel when training") else None
+    layer = next((f for f in reversed(scene.frames) if isinstance(f.owner, nn.modules.batchnorm._BatchNorm)), None)
+    if call is None or layer is None or 1 not in call.rows or not layer.in_replica:
+        return None
+    batch, shape = _Batch(scene, call, scene.feed), tuple(getattr(layer.locals.get("input"), "shape", (1,)))
+    name, kind = _name_of(scene, layer.owner), type(layer.owner).__name__
+    wrapped = "Trainer used DataParallel, which" if scene.trainer_chose_replicas else "DataParallel"
+    split = f"splits that {summed(call.rows)} among {call.gpus} GPUs" if batch.rows > 1 else "gives that to one replica"
+    mode = " No gradients are being computed, yet the model is in training mode." if batch.is_evaluation else ""
+    facts = {"batch": batch.rows, "split": list(call.rows), "gpus": call.gpus, "layer": name, "input": list(shape)}
+    patches = _patches(batch)
+    lanes = (
+        Lane(device, rows, (Shape((rows, *shape[1:]), (0,) if rows == 1 else ()),))
+        for device, rows in zip(call.devices, call.rows, strict=True)
+    )
+    return Finding(
+        title="one GPU gets a single row, and BatchNorm needs at least two",
+        cause=(
+            f"{_which_batch(batch)}, and {wrapped} {split}. The {kind} {code(name)} sees only its own GPU's rows, and "
+            f"{list(shape)} has one value per channel.{mode}"
+        ),
+        facts=facts | ({"batch_size": batch.feed.batch_size} if batch.feed else {}),
+        patches=(*patches, *(attempts(lambda: use_one_gpu(scene)) if batch.rows > 1 else ())),
+        advice=None if patches else f"Use batches that give every GPU two rows or more, such as {2 * call.gpus}.",
+        figure=Grid((f"input of {name}",), tuple(lanes)),
+    )
+
+
+def _name_of(scene: Scene, layer: nn.Module) -> str:
+    replicas = (frame.owner for frame in scene.frames if frame.in_replica and isinstance(frame.owner, nn.Module))
+    return next((name for name, part in next(replicas).named_modules() if part is layer and name), "layer")
+
+
+def _which_batch(batch: _Batch) -> str:
+    if batch.is_full:
+        return f"Every full batch has {counted(batch.rows, 'row')}"
+    if batch.feed and batch.epoch and batch.feed.batch_size:
+        return (
+            f"{batch.epoch.rows:,} rows in batches of {batch.feed.batch_size:,} leave {batch.rows:,} for the last batch"
+        )
+    return f"This batch has {counted(batch.rows, 'row')}"
+
+
+def _patches(batch: _Batch) -> tuple[Patch, ...]:
+    if batch.is_evaluation:
+        return attempts(lambda: _evaluation_mode(batch))
+    if batch.is_full:
+        return attempts(lambda: _larger_batches(batch))
+    return attempts(lambda: _fewer_gpus(batch), lambda: _drop_last(batch))
+
+
+def _evaluation_mode(batch: _Batch) -> Patch:
+    cell, caller = NextCell(batch.scene), batch.scene.call_of(batch.call.wrapper)
+    if caller is None or not isinstance(caller.site.statement.node, ast.Assign | ast.AugAssign | ast.Expr):
+        raise CannotPatch("the call of the model is not a plain statement")
+    model = caller.site.at(caller.site.node.func).text
+    cell.insert_before(caller.site, f"{model}.eval()")
+    if any(scope.calls("backward") for scope in batch.scene.running_code):
+        cell.insert_after(caller.site, f"{model}.train()")
+    effect = "BatchNorm uses its running statistics there, and no longer learns them from the evaluation rows."
+    title = f"Call {code(model + '.eval()')} for evaluation"
+    return cell.patch(title, safety="changes-training", effect=f"{effect} {starting_again(cell)}", checked=None)
+
+
+def _larger_batches(batch: _Batch) -> Patch:
+    cell, gpus, feed = NextCell(batch.scene), batch.call.gpus, batch.feed
+    if feed is None or batch.epoch is None:
+        raise CannotPatch("the batches are unknown")
+    share = max(batch.call.rows[0], 2)
+    size, rows = share * gpus, len(feed.loader.batch_sampler.sampler)
+    drops = feed.drops_last or batch.has_lone_row(rows % size)
+    if batch.scene.trainer_run:
+        editor = TrainerEditor(cell)
+        editor.insert(f"{editor.name}.args.per_device_train_batch_size = {share}")
+        editor.insert(f"{editor.name}._train_batch_size = {editor.name}.args.train_batch_size")
+        if drops and not feed.drops_last:
+            _shorten(editor, size)
+    else:
+        changes: dict[str, Change] = {"batch_size": str(size)}
+        change_loader(cell, feed, **changes | ({"drop_last": "True"} if drops and not feed.drops_last else {}))
+    lost = f" Each epoch leaves out {counted(rows % size, 'row')}." if drops and rows % size else ""
+    effect = f"Each GPU gets {share} rows.{lost} {starting_again(cell)}"
+    checked = _verified(batch, Epoch.regular(rows, size, drops))
+    return cell.patch(f"Use batches of {size:,}", safety="changes-training", effect=effect, checked=checked)
+
+
+def _shorten(editor: TrainerEditor, size: int) -> None:
+    """Trainer's own `dataloader_drop_last` would cut evaluation short too."""
+    name, dataset = editor.dataset_name("train_dataset"), editor.run.trainer.train_dataset
+    editor.insert(
+        f"{editor.name}.train_dataset = {first_rows(editor.cell, dataset, name, f'len({name}) // {size} * {size}')}"
+    )
+
+
+def _drop_last(batch: _Batch) -> Patch:
+    cell, feed = NextCell(batch.scene), batch.feed
+    if feed is None or feed.batch_size is None or batch.epoch is None:
+        raise CannotPatch("the batches are unknown")
+    if batch.scene.trainer_run:
+        _shorten(TrainerEditor(cell), feed.batch_size)
+    else:
+        change_loader(cell, feed, drop_last="True")
+    effect = f"Each epoch leaves out {batch.rows:,} of {batch.epoch.rows:,} rows. {starting_again(cell)}"
+    checked = _verified(batch, Epoch.regular(batch.epoch.rows, feed.batch_size, drop_last=True))
+    return cell.patch("Drop the last batch", safety="changes-training", effect=effect, checked=checked)
+
+
+def _verified(batch: _Batch, epoch: Epoch) -> str:
+    if not epoch.batches or any(map(batch.has_lone_row, epoch.sizes)):
+        raise CannotPatch("some GPU would still get a single row, or no batch would be left")
+    return f"the batches split {listed(summed(chunk(size, batch.call.gpus)) for size in epoch.sizes)}"
+
+
+def _fewer_gpus(batch: _Batch) -> Patch:
+    cell, call = NextCell(batch.scene), batch.scene.shared(WrapperCall.find)
+    if call is None or call.wrapper.dim or 1 in (batch.rows, *(batch.epoch.sizes if batch.epoch else ())):
+        raise CannotPatch("a batch of one row has one row on any number of GPUs")
+    first = next(keys for keys, t in tensors({"inputs": call.args, "kwargs": call.kwargs}).items() if t.dim())
+    template = _SCATTER.format(
+        torch=cell.imported("torch"),
+        batch=first[0] + "".join(f"[{literal(key)}]" for key in first[1:]),
+        scatter=cell.imported(SCATTER_GATHER, "scatter_kwargs"),
+    )
+    ending, restart = set_on_wrapper(cell, call, {"scatter": cell.define("scatter_without_lone_rows", template)})
+    split = next(chunk(batch.rows, gpus) for gpus in range(call.gpus, 0, -1) if 1 not in chunk(batch.rows, gpus))
+    effect = f"Every row is used, and other batches still use all the GPUs. {restart}"
+    checked = f"the batch of {batch.rows:,} then " + (
+        f"splits {summed(split)}" if len(split) > 1 else "runs on one GPU"
+    )
+    return cell.patch(f"Run such a batch on fewer GPUs{ending}", safety="safe", effect=effect, checked=checked)

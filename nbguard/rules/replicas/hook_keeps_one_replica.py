@@ -1,0 +1,157 @@
+"""A forward hook runs once on each GPU, and what it keeps is one GPU's share of the batch.
+
+DataParallel's replicas share the model's hooks, and call them from their own threads with their own rows. After
+
+    def hook(module, args, output):
+        features["pool"] = output
+
+`features` holds the output of whichever GPU came last: a part of the batch, perhaps on another device. A hook that
+appends gets one piece from each GPU, in no fixed order. A hook that is a method of the model stores its result on the
+original, where the replicas do not look.
+
+Return the features from `forward`, so that they are gathered like any other output.
+"""
+
+import ast
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.one_gpu import use_one_gpu
+from nbguard.patching.rebinding import rebind_replicas
+from nbguard.patching.trainers import continue_training
+from nbguard.report import Finding, Patch
+from nbguard.report.figures import Grid, Lane, Remark, Shape
+from nbguard.report.wording import code, counted
+from nbguard.rules.replicas._calls import route_through
+from nbguard.scene.code_search import CodeSearch, qualified_name
+from nbguard.scene.hooked_outputs import HookedOutput, users_hooks
+from nbguard.scene.reach import steps_to
+from nbguard.scene.rerunning_calls import FinishedCall
+from nbguard.scene.scene import Scene
+
+_JOINED = '''
+def call_with_joined_hooks(wrapper, *args, **kwargs):
+    """Call a DataParallel model, and run each forward hook once, on the whole batch, instead of once per GPU."""
+    if not isinstance(wrapper, {parallel}):
+        return wrapper(*args, **kwargs)
+    hooks = {{layer: layer._forward_hooks for layer in [{layers}]}}
+    calls = {{layer: {{gpu: [] for gpu in wrapper.device_ids}} for layer in hooks}}
+    try:
+        for layer, seen in calls.items():
+            layer._forward_hooks = {{-1: lambda _, *call, seen=seen: seen[{torch}.cuda.current_device()].append(call)}}
+        result = wrapper(*args, **kwargs)
+    finally:
+        for layer, own in hooks.items():
+            layer._forward_hooks = own
+    for layer, own in hooks.items():
+        for pieces in zip(*filter(None, calls[layer].values())):
+            inputs, output = wrapper.gather(pieces, wrapper.output_device)
+            for hook in list(own.values()):
+                hook(layer, inputs, output)
+    return result
+'''
+
+
+def check(scene: Scene) -> Finding | None:
+    found = scene.shared(HookedOutput.find)
+    if found is None:
+        return None
+    name, hook, gpus = found.read.text, qualified_name(found.hook), len(found.wrapper.device_ids)
+    layer = found.layer or type(found.wrapper.module).__name__
+    rows = _batch_rows(scene, found)
+    if scene.replica_call:
+        harm = f"All replicas share the hook, and it stores on the original model, so a replica's {code(name)} is not its own."
+        names = ["_forward_hooks", *(site.node.attr for site in found.read.find(ast.Attribute))]
+        patches = attempts(
+            lambda: rebind_replicas(scene, names, "Give each replica its own hooks"), lambda: use_one_gpu(scene)
+        )
+    else:
+        share = counted(len(found.kept[-1]), "row") if found.kept[-1].ndim else "a part"
+        whole = f"the batch of {rows:,}" if rows else "the batch"
+        harm = (
+            f"Each call overwrites the last, so {code(name)} holds only one replica's output: {share} of {whole}."
+            if found.is_overwritten
+            else f"So {code(name)} gets one piece of {whole} from each GPU, in no fixed order."
+        )
+        patches = attempts(lambda: _join_before_hooks(scene, found))
+    return Finding(
+        title=f"a forward hook runs on each GPU, and {code(name)} does not get the whole batch",
+        cause=f"DataParallel calls the hook {code(hook)} on {code(layer)} once on each of {gpus} GPUs, with that GPU's rows. {harm}",
+        facts={
+            "variable": name,
+            "hook": hook,
+            "layer": layer,
+            "gpus": gpus,
+            "registered_with": "register_forward_hook",
+        },
+        patches=patches,
+        advice=None
+        if patches
+        else "Return that layer's output from `forward`, or call the wrapper's `.module` for this pass.",
+        figure=_figure(found, rows) if found.kept else None,
+    )
+
+
+def _batch_rows(scene: Scene, found: HookedOutput) -> int | None:
+    search = scene.shared(CodeSearch)
+    calls = (
+        FinishedCall.read(found.wrapper, call, search.variables(call.scope)) for call in search.calls_of(found.wrapper)
+    )
+    return next((call.rows for call in calls if call), None)
+
+
+def _join_before_hooks(scene: Scene, found: HookedOutput) -> Patch:
+    cell, model = NextCell(scene), found.wrapper.module
+    hooks = list(users_hooks(scene, model))
+    _require_watching_only(scene, found)
+    steps = dict.fromkeys(steps_to(model, layer) for layer, _, _ in hooks)
+    template = _JOINED.format(
+        layers=", ".join(f"wrapper.module{step}" for step in steps),
+        parallel=cell.imported("torch.nn", "DataParallel"),
+        torch=cell.imported("torch"),
+    )
+    route_through(cell, found.wrapper, cell.define("call_with_joined_hooks", template))
+    _remove_leftover_hooks(cell, found, list(steps))
+    ending, restart = continue_training(cell)
+    effect = f"All the GPUs work, and {code(found.read.text)} gets every row, in order, on the first. {restart}"
+    return cell.patch(f"Run the hook once, on the gathered batch{ending}", safety="safe", effect=effect, checked=None)
+
+
+def _require_watching_only(scene: Scene, found: HookedOutput) -> None:
+    """A gathered copy cannot change the layer's output, and the model's own gradient does not pass through it."""
+    model = found.wrapper.module
+    for layer, _, hook in users_hooks(scene, model):
+        returns = any(site.node.value for site in hook.find(ast.Return, nested=False))
+        module = model.get_submodule(layer)
+        if (
+            returns
+            or hook.calls("register_hook", "retain_grad")
+            or module._backward_hooks
+            or module._forward_hooks_with_kwargs
+        ):
+            raise CannotPatch("the hook does more than watch")
+    if any(scope.calls("grad", "retain_grad", "register_hook") for scope in scene.running_code):
+        raise CannotPatch("the code may want the gradient at the hooked layer")
+
+
+def _remove_leftover_hooks(cell: NextCell, found: HookedOutput, steps: list[str]) -> None:
+    """Running the cell again would register each hook a second time."""
+    model = found.wrapper.module
+    if not any(map(cell.runs, cell.source.root.calls("register_forward_hook"))):
+        return
+    place = anchor(cell, model)
+    hooks = [hook for _, _, hook in users_hooks(cell.scene, model)]
+    registering = (old.root.calls("register_forward_hook") for old in cell.scene.notebook.cells_before(cell.source))
+    is_all_from_here = not any(registering) and len(hooks) == sum(len(part._forward_hooks) for part in model.modules())
+    if place.survives(model) and is_all_from_here:
+        for step in steps:
+            cell.open_with(f"{place.name(model)}{step}._forward_hooks.clear()  # the failed run's hook is still there")
+
+
+def _figure(found: HookedOutput, rows: int | None) -> Grid:
+    pieces = found.kept[-1:] if found.is_overwritten else found.kept[-len(found.wrapper.device_ids) :]
+    lanes = [Lane(str(getattr(piece, "device", "cpu")), None, (Shape(tuple(piece.shape), (0,)),)) for piece in pieces]
+    return Grid(
+        (found.read.text,), (*lanes, *([Lane("the batch", None, (Remark(counted(rows, "row")),))] if rows else ()))
+    )

@@ -1,0 +1,1 @@
+"""Tensors whose shapes do not fit the layer, the loss or the checkpoint that they meet."""

@@ -1,0 +1,35 @@
+"""What the shape rules share: the failed step run again, and ways to show shapes."""
+
+from collections.abc import Iterable, Sequence
+
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import continue_training
+from nbguard.report import Patch, Safety
+from nbguard.report.figures import Grid, Lane, Shape
+from nbguard.scene.scene import Scene
+from nbguard.scene.step_replay import Replay, Step
+
+RESHAPES = ("view", "reshape")
+
+
+def failed_replay(scene: Scene) -> tuple[Step, Replay] | None:
+    """The failed step and its operations, if running it again gives the same error."""
+    for step in filter(None, (scene.shared(Step.find), Step.of_forward(scene))):
+        done = step.replay()
+        if done.error is not None and str(done.error) == scene.message:
+            return step, done
+    return None
+
+
+def spelt(sizes: Iterable[int]) -> str:
+    return str(list(sizes))
+
+
+def shapes_figure(*lanes: tuple[str, Sequence[int], Sequence[int]]) -> Grid:
+    """Each lane is a name, a shape, and the dimensions at fault."""
+    return Grid(("shape",), tuple(Lane(name, None, (Shape(tuple(sizes), tuple(dims)),)) for name, sizes, dims in lanes))
+
+
+def finish(cell: NextCell, title: str, effect: str, checked: str | None, safety: Safety = "safe") -> Patch:
+    ending, restart = continue_training(cell)
+    return cell.patch(title + ending, safety=safety, effect=f"{effect.strip()} {restart}", checked=checked)

@@ -1,0 +1,92 @@
+"""Code that counts on every batch being full, and the short batch that meets it."""
+
+import ast
+from collections.abc import Iterator
+
+from nbguard.patching.data import first_rows
+from nbguard.patching.errors import CannotPatch
+from nbguard.patching.loaders import change_loader
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import TrainerEditor
+from nbguard.patching.tried_edits import TriedEdits
+from nbguard.report import Patch
+from nbguard.report.wording import counted
+from nbguard.rules.shapes._evidence import RESHAPES, finish
+from nbguard.scene.layer_calls import layer_calls
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import FUNCTIONS, Site, called_name
+from nbguard.scene.step_code import evaluation_statement
+
+_MAKERS = ("zeros", "ones", "randn", "empty", "new_zeros", "expand", "repeat")
+
+
+def describe_batch(scene: Scene, rows: int) -> tuple[str, dict[str, int]]:
+    """Where a batch of this size comes from, as a clause and as facts."""
+    feed = scene.feed
+    epoch = feed.epoch if feed else None
+    if feed and epoch and feed.batch_size and rows != feed.batch_size and rows in epoch.sizes:
+        clause = f"{epoch.rows:,} rows in batches of {feed.batch_size:,} leave {rows:,} for the last batch"
+        return clause, {"rows": epoch.rows, "batch_size": feed.batch_size, "last_batch": rows}
+    return f"This batch has {counted(rows, 'row')}", {"batch_rows": rows}
+
+
+def is_evaluating(scene: Scene) -> bool:
+    if scene.trainer_run:
+        return scene.trainer_run.is_evaluating
+    in_lightning = any(frame.is_in("loops/evaluation_loop.py") for frame in scene.frames)
+    return in_lightning or evaluation_statement(scene) is not None
+
+
+def drop_last_batch(scene: Scene, rows: int) -> Patch | None:
+    """Never for evaluation, whose figures would then leave rows out."""
+    feed = scene.feed
+    epoch = feed.epoch if feed else None
+    if not (feed and epoch and feed.batch_size) or is_evaluating(scene) or epoch.sizes != (feed.batch_size, rows):
+        return None
+    cell, kept = NextCell(scene), epoch.rows - rows
+    if scene.trainer_run:
+        editor = TrainerEditor(cell)
+        name = editor.dataset_name("train_dataset")
+        shortened = first_rows(cell, scene.datasets[0], name, str(kept))
+        editor.insert(f"{editor.name}.train_dataset = {shortened}")
+        title = f"Leave out {counted(rows, 'row')}"
+    else:
+        change_loader(cell, feed, drop_last="True")
+        title = "Drop the last training batch with `drop_last=True`"
+    effect = f"Each epoch leaves out {rows:,} of {epoch.rows:,} training rows."
+    checked = f"the {counted(epoch.batches - 1, 'remaining batch', 'remaining batches')} have {feed.batch_size:,} rows"
+    return finish(cell, title, effect, checked, "changes-training")
+
+
+def size_arguments(call: Site) -> list[Site]:
+    """The sizes that a call such as `view(a, b)` or `zeros((a, b))` spells out."""
+    spread = (getattr(arg, "elts", [arg]) for arg in call.node.args)
+    is_function = called_name(call.node) in RESHAPES and ast.unparse(call.node.func).startswith("torch.reshape")
+    return [call.at(node) for nodes in spread for node in nodes][is_function:]
+
+
+def use_real_rows(tried: TriedEdits, function: Site, fixed: str, rows: int) -> None:
+    """In a `forward`, put the input's own batch size wherever the expression `fixed` gives a size."""
+    scene = tried.cell.scene
+    if not isinstance(function.node, FUNCTIONS) or len(function.node.args.args) < 2:
+        raise CannotPatch("the code is in no forward")
+    given = next((call.input for call in scene.shared(layer_calls) if _is_forward(call.forward, function)), None)
+    dim = list(given.shape).index(rows) if given is not None and rows in given.shape else 0
+    name = tried.cell.new_name("batch_rows")
+    for site in _sizes_spelt(function, fixed):
+        tried.replace(site, name)
+    first = function.at(function.node.body[bool(ast.get_docstring(function.node))])
+    tried.insert_before(first, f"{name} = {function.node.args.args[1].arg}.size({dim})")
+
+
+def _is_forward(frame: object, function: Site) -> bool:
+    site = getattr(frame, "site", None)
+    return site is not None and site.scope == function
+
+
+def _sizes_spelt(function: Site, fixed: str) -> Iterator[Site]:
+    is_literal = fixed.isdecimal()  # the same number may also be a width, so only its first place in a call counts
+    for call in function.calls(*RESHAPES, *_MAKERS) if is_literal else function.find(ast.Call):
+        inside = (site for size in size_arguments(call) for site in size.find((ast.Name, ast.Attribute, ast.Constant)))
+        matching = [site for site in inside if site.text == fixed]
+        yield from matching[:1] if is_literal else matching

@@ -1,0 +1,91 @@
+"""BatchNorm is in training mode, and gets a batch of one row.
+
+While training, BatchNorm subtracts the batch's mean and divides by its spread. One row has no spread, so it refuses.
+That happens when the rows leave a remainder of one:
+
+    129 rows in batches of 16   eight full batches, and a last one of 1
+
+Pass `drop_last=True` to the training loader; with shuffling, a different row is left out in each epoch. In evaluation,
+call `model.eval()` instead: BatchNorm then uses its running statistics, and takes any number of rows.
+"""
+
+import ast
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import attempts, first_of
+from nbguard.patching.next_cell import NextCell
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.rules.shapes._evidence import finish, shapes_figure
+from nbguard.rules.shapes._last_batch import describe_batch, drop_last_batch
+from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name
+from nbguard.scene.rows import row_count
+from nbguard.scene.scene import Scene
+from nbguard.scene.step_code import LOOPS, evaluation_statement, statements_around
+from nbguard.scene.step_replay import Step
+from nbguard.scene.tracing import Use
+
+
+def check(scene: Scene) -> Finding | None:
+    calls = scene.shared(layer_calls) if scene.says("more than 1 value per channel") else []
+    given = calls[-1].input if calls else None
+    if given is None or given.shape[0] != 1 or scene.replica_call:
+        return None
+    name, kind = layer_name(scene, calls[-1].module), type(calls[-1].module).__name__
+    batches, facts = describe_batch(scene, 1) if scene.feed else _describe_slices(scene)
+    cause = f"{batches}. {code(name)} ({kind}) takes a mean and a variance over the batch, and one row has no variance."
+    if evaluation := evaluation_statement(scene):
+        title = "BatchNorm is still in training mode while the model is evaluated on a batch of one"
+        cause += " Without `eval()`, evaluation also changes its running statistics."
+        patch, advice = first_of(lambda: _evaluate(scene, calls[0], evaluation)), "Call `model.eval()` first."
+    elif "last_batch" in facts:
+        title, advice = "the last batch has one row, and BatchNorm needs two", "Leave that batch out of training."
+        patch = first_of(lambda: drop_last_batch(scene, 1), lambda: _skip(scene, calls[0]))
+    else:
+        title, patch = "a batch has one row, and BatchNorm needs two", None
+        advice = "Use batches of two or more rows, or a layer that needs no batch: `GroupNorm` or `LayerNorm`."
+    return Finding(
+        title=title,
+        cause=cause,
+        facts={**facts, "layer": name, "input_shape": list(given.shape)},
+        patches=attempts(lambda: patch),
+        advice=None if patch else advice,
+        figure=shapes_figure((f"input of {name}", given.shape, (0,))),
+    )
+
+
+def _describe_slices(scene: Scene) -> tuple[str, dict[str, int]]:
+    """For a loop that cuts its own batches, with `range(0, rows, size)` or `split(size)`."""
+    counts = {row_count(data) for data in scene.datasets}
+    for frame in reversed(scene.user_frames):
+        loop = frame.site.enclosing(ast.For) if frame.site else None
+        for call in loop.at(loop.node.iter).calls("range", "split") if loop else ():
+            size = Use(call.at(call.node.args[-1]), frame).value if call.node.args else None
+            for rows in filter(None, counts):
+                if type(size) is int and 1 < size < rows and rows % size == 1:
+                    facts = {"rows": rows, "batch_size": size, "last_batch": 1}
+                    return f"{rows:,} rows in batches of {size:,} leave 1 for the last batch", facts
+    return describe_batch(scene, 1)
+
+
+def _skip(scene: Scene, model: LayerCall) -> Patch | None:
+    step, batch = scene.shared(Step.find), model.use.argument(None, 0) if model.use else None
+    if step is None or step.backward is None or batch is None or batch.site.find(ast.Call):
+        return None
+    around = statements_around(batch.site)
+    if batch.frame is not step.frame or not any(isinstance(statement.node, LOOPS) for statement in around):
+        return None
+    cell = NextCell(scene)
+    cell.insert_before(batch.site, f"if len({batch.site.text}) == 1:  # BatchNorm needs two rows\n    continue")
+    return finish(cell, "Skip a batch of one row", "Each epoch leaves out one row.", None, "changes-training")
+
+
+def _evaluate(scene: Scene, model: LayerCall, evaluation: Use) -> Patch:
+    cell = NextCell(scene)
+    named = (name for name, value in evaluation.frame.variables.items() if value is model.module and name[0] != "_")
+    name = next(named, None) or anchor(cell, model.module).name(model.module)
+    cell.insert_before(evaluation.site, f"{name}.eval()")
+    if evaluation.site.enclosing(LOOPS):
+        cell.insert_after(evaluation.site, f"{name}.train()")
+    effect = "Every row is evaluated, with the running statistics and without dropout."
+    return finish(cell, f"Call {code(name + '.eval()')} before evaluating", effect, None)

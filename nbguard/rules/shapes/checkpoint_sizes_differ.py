@@ -1,0 +1,68 @@
+"""A checkpoint's tensors have other sizes than the model's.
+
+A state dict holds weights, but not the model: the model that loads it must be built with the same sizes. Which tensors
+differ tells what happened:
+
+    only the last layer       the checkpoint was trained for another number of classes
+    only the embedding rows   tokens were added on one side and not on the other
+    most layers               the model was built with another width
+
+To fine-tune for new classes, load everything but the last layer. To use the checkpoint as it was trained, build the
+model with the checkpoint's sizes. `strict=False` does not help: it forgives missing names, not wrong sizes.
+"""
+
+import ast
+
+from torch import Tensor
+
+from nbguard.report import Finding
+from nbguard.report.figures import Grid, Lane, Shape
+from nbguard.report.wording import agreeing, code, counted, listed
+from nbguard.rules.shapes._evidence import spelt
+from nbguard.rules.shapes._loading import Mismatch, loading_patches
+from nbguard.scene.scene import Scene
+from nbguard.scene.tracing import Use
+
+
+def check(scene: Scene) -> Finding | None:
+    found = _find(scene) if scene.says("size mismatch for", "ignore_mismatched_sizes") else None
+    if found is None or not found.sizes:
+        return None
+    key, (saved, own) = next(iter(found.sizes.items()))
+    if found.is_head:
+        why = f"It was trained for {saved[0]:,} outputs (classes or labels), and this model has {own[0]:,}."
+    elif found.is_vocabulary:
+        why = f"It was saved with a vocabulary of {saved[0]:,} ids, and this model's embedding has {own[0]:,}."
+    else:
+        why = "The model was built with other sizes than the one that was saved."
+    count, shown = len(found.sizes), dict(list(found.sizes.items())[:6])
+    patches = loading_patches(scene, found)
+    return Finding(
+        title=f"{code(key)} is {spelt(saved)} in the checkpoint and {spelt(own)} in the model",
+        cause=f"{counted(count, 'tensor')} of the checkpoint {agreeing(count, 'has', 'have')} another size: "
+        f"{listed(map(code, found.sizes), 3)}. {why} `strict=False` does not forgive a size mismatch.",
+        facts={"mismatched": {key: {"checkpoint": list(a), "model": list(b)} for key, (a, b) in shown.items()}},
+        patches=patches,
+        advice=None if patches else "Build the model with the sizes that it had when the checkpoint was saved.",
+        figure=Grid(("checkpoint", "model"), tuple(_lane(key, *sizes) for key, sizes in shown.items())),
+    )
+
+
+def _lane(key: str, saved: tuple[int, ...], own: tuple[int, ...]) -> Lane:
+    dims = tuple(dim for dim, size in enumerate(own) if saved[dim : dim + 1] != (size,))
+    return Lane(key, None, (Shape(saved), Shape(own, dims)))
+
+
+def _find(scene: Scene) -> Mismatch | None:
+    user = scene.user_frames[-1] if scene.user_frames else None
+    call = Use(user.site, user) if user and user.site and isinstance(user.site.node, ast.Call) else None
+    for frame in reversed(scene.frames):
+        if frame.is_in("torch/nn/modules/module.py", "load_state_dict") and "state_dict" in frame.locals:
+            saved, own = frame.locals["state_dict"], frame.owner.state_dict()
+            shared = (key for key in own if isinstance(saved.get(key), Tensor) and isinstance(own[key], Tensor))
+            sizes = {key: (tuple(saved[key].shape), tuple(own[key].shape)) for key in shared}
+            return Mismatch(frame.owner, {key: pair for key, pair in sizes.items() if pair[0] != pair[1]}, call, saved)
+        if keys := getattr(frame.locals.get("loading_info"), "mismatched_keys", None):
+            ordered = sorted(keys, key=lambda entry: (-len(entry[1]), entry[0]))
+            return Mismatch(frame.locals["model"], {key: (tuple(a), tuple(b)) for key, a, b in ordered}, call)
+    return None

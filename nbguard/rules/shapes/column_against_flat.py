@@ -1,0 +1,69 @@
+"""The scores and the targets differ by a dimension of size 1, as [N, 1] does from [N].
+
+A layer with one output gives a column, [N, 1], while labels usually come as a flat vector, [N]. Binary cross-entropy
+wants both in the same shape. `cross_entropy` wants its class numbers flat, and refuses a column.
+
+    criterion(logits.squeeze(1), labels)
+
+Name the dimension. A bare `squeeze()` also removes the batch dimension when the last batch has one row, and the error
+comes back at the end of the epoch.
+"""
+
+from torch import Tensor
+
+from nbguard.patching.errors import attempts
+from nbguard.report import Finding, Patch
+from nbguard.report.wording import code
+from nbguard.rules.shapes._evidence import finish, shapes_figure, spelt
+from nbguard.rules.shapes._last_batch import describe_batch
+from nbguard.rules.shapes._loss_arguments import argument_names, edit_losses, rehearse_loss
+from nbguard.scene.losses import CLASS_LOSSES, LossCall
+from nbguard.scene.scene import Scene
+
+
+def check(scene: Scene) -> Finding | None:
+    call = scene.loss_call if scene.says("arget size", "multi-target", "spatial targets", "target tensor") else None
+    if call is None or call.scores is None:
+        return None
+    scores, target, is_class_loss = call.scores_shape, tuple(call.target.shape), call.function in CLASS_LOSSES
+    wanted = (*scores[:1], *scores[2:]) if is_class_loss else scores
+    longer, shorter = sorted((wanted, target), key=len, reverse=True)
+    extra = [dim for dim, size in enumerate(longer) if size == 1 and (*longer[:dim], *longer[dim + 1 :]) == shorter]
+    if not extra or (is_class_loss and (longer is not target or call.classes == 1)):
+        return None
+    names, in_target = argument_names(scene), longer is target
+    if scores == ():
+        batches, facts = describe_batch(scene, 1)
+        why = f"{batches}, and a bare `squeeze()` then removes the batch dimension as well."
+    else:
+        needs = "one class number for each row" if is_class_loss else "both in the same shape"
+        why, facts = f"{code(call.function)} needs {needs}, and {code(names[in_target])} has an extra dimension.", {}
+    patches = attempts(lambda: _squeeze(scene, call, extra[-1], in_target))
+    return Finding(
+        title=f"{code(names[0])} is {spelt(scores)} and {code(names[1])} is {spelt(target)}",
+        cause=why,
+        facts={**facts, "loss": call.function, "input_shape": str(scores), "target_shape": str(target)},
+        patches=patches,
+        advice=None if patches else f"Remove that dimension with `.squeeze({extra[-1]})` before the loss.",
+        figure=shapes_figure(
+            (names[0], scores, () if in_target else extra[-1:]), (names[1], target, extra[-1:] if in_target else ())
+        ),
+    )
+
+
+def _squeeze(scene: Scene, call: LossCall, dim: int, in_target: bool) -> Patch:
+    is_class_loss, lost_its_batch = call.function in CLASS_LOSSES, call.scores_shape == ()
+    cast = ""
+    if is_class_loss == call.target.is_floating_point():  # the dtype would be the very next error
+        cast = "long" if is_class_loss else "float"
+
+    def change(scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        target = getattr(target, cast)() if cast else target.to(target.dtype if is_class_loss else scores.dtype)
+        if lost_its_batch:
+            return scores.reshape(-1), target
+        return (scores, target.squeeze(dim)) if in_target else (scores.squeeze(dim), target)
+
+    checked, edit = rehearse_loss(scene, change), ".reshape(-1)" if lost_its_batch else f".squeeze({dim})"
+    on_target = in_target and not lost_its_batch
+    cell = edit_losses(scene, "" if on_target else edit, (edit if on_target else "") + (cast and f".{cast}()"))
+    return finish(cell, f"Match the shapes with `{edit[1:]}`", "The values are not changed.", checked)

@@ -1,0 +1,154 @@
+"""Two shapes do not fit, for a reason that no other rule knows.
+
+Each operation has its own demands:
+
+    a + b, a * b       sizes are compared from the last dimension back, and must be equal or 1
+    a @ b, nn.Linear   the last size of the input must be the number of features that the other side takes
+    torch.cat          all sizes must be equal, but for the dimension that is joined
+    view, reshape      the sizes must multiply to the number of values
+
+The line that fails is often not the line that is wrong. Follow the operand with the surprising size back to where it
+was made; `%%shapes` shows every module's shapes for one step.
+"""
+
+import ast
+import re
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from nbguard.report import Finding
+from nbguard.report.wording import code, listed
+from nbguard.rules.shapes._evidence import failed_replay, shapes_figure, spelt
+from nbguard.scene.frames import Frame
+from nbguard.scene.layer_calls import layer_calls, layer_name
+from nbguard.scene.nested import tensors
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site
+from nbguard.scene.tracing import Use
+
+FALLBACK = True
+
+# The two sizes that clash are `a` and `b`. `broadcast`, `joined`, `inner` and `at` say which dimension has them.
+_MESSAGES = (
+    r"size of tensor a \((?P<a>\d+)\) must match the size of tensor b \((?P<b>\d+)\) .* dimension (?P<broadcast>\d+)",
+    r"expanded size of the tensor \((?P<a>\d+)\) must match the existing size \((?P<b>\d+)\) .* (?P<broadcast>\d+)\. ",
+    r"must match except in dimension (?P<joined>\d+)\. Expected size (?P<a>\d+) but got size (?P<b>\d+)",
+    r"shapes cannot be multiplied \(\d+x(?P<a>\d+) (?P<inner>and) (?P<b>\d+)x\d+\)",
+    r"batch2 tensor to be: \[\d+, (?P<a>\d+)\] (?P<inner>but) got: \[\d+, (?P<b>\d+)\]",
+    r"Expected input batch_size \((?P<a>\d+)\) to match target batch_size \((?P<b>\d+)\)",
+    r"to have (?P<b>\d+) channels, but got (?P<a>\d+) channels",
+    r"must be equal to input_size\. Expected (?P<b>\d+), got (?P<a>\d+)",
+    r"running_mean should contain (?P<a>\d+) elements not (?P<b>\d+)",
+    r"is invalid for input of size|stack expects each tensor to be equal size|Given normalized_shape=|Expected hidden",
+    r"[Tt]arget size|doesn't match the broadcast shape|The shape of the mask|Tensors must have same number of dim",
+    r"size mismatch, got|Expected \dD .*input|expected \dD .*input|shape mismatch: ",
+)
+_MOST_OPERANDS = 4
+
+
+@dataclass
+class _Operand:
+    name: str
+    shape: tuple[int, ...]
+
+
+def check(scene: Scene) -> Finding | None:
+    if not isinstance(scene.error, RuntimeError | ValueError | IndexError) or not scene.user_frames:
+        return None
+    match = next(filter(None, (re.search(pattern, scene.message[:1000]) for pattern in _MESSAGES)), None)
+    frame = next((frame for frame in reversed(scene.frames) if _may_show(frame)), None) if match else None
+    if match is None or frame is None or frame.site is None:
+        return None
+    operands = _operands(scene, frame, frame.site)[:_MOST_OPERANDS]
+    if not operands:
+        return None
+    expression, dims = " ".join(frame.site.text.split()), _faulty_dims(match.groupdict(), operands)
+    shapes = listed(f"{code(operand.name)} is {spelt(operand.shape)}" for operand in operands)
+    clashes = [
+        f"dimension {found[0]} of {code(operand.name)} is {operand.shape[found[0]]:,}"
+        for operand, found in zip(operands, dims, strict=True)
+        if found
+    ]
+    fault = f" They clash where {listed(clashes)}." if len(clashes) > 1 else f" {scene.message.splitlines()[0][:200]}"
+    return Finding(
+        title=f"the shapes in {code(expression)} do not fit",
+        cause=f"{shapes}.{fault}",
+        facts={"expression": expression[:200], "operands": {op.name[:80]: list(op.shape) for op in operands}},
+        advice="Follow the operand whose size surprises you back to where it was made. `%%shapes` shows each module's.",
+        figure=shapes_figure(*((op.name, op.shape, found) for op, found in zip(operands, dims, strict=True))),
+    )
+
+
+def _may_show(frame: Frame) -> bool:
+    """The user's code, or a library's model: inside torch itself, the operands have names that mean nothing."""
+    return "/torch/" not in frame.filename.replace("\\", "/") and frame.live is not None and frame.site is not None
+
+
+def _operands(scene: Scene, frame: Frame, site: Site) -> list[_Operand]:
+    parts = _parts(site)
+    calls, loss = scene.shared(layer_calls), scene.loss_call
+    if loss is not None:
+        names = [part.text for part in parts[-2:]] if len(parts) == 2 else ["input", "target"]
+        return [_Operand(names[0], loss.scores_shape), _Operand(names[1], tuple(loss.target.shape))]
+    if calls and calls[-1].input is not None and scene.frames.index(frame) < _position(scene, calls[-1].forward):
+        layer, given = calls[-1].module, calls[-1].input
+        is_spelt = parts and any(call.use and call.use.site == site and call.input is given for call in calls)
+        name = parts[0].text if is_spelt else f"input of {layer_name(scene, layer)}"
+        if scene.says("Expected hidden") and (states := list(tensors(calls[-1].args[1:]).values())):
+            return [_Operand(name, tuple(given.shape)), _Operand("state", tuple(states[0].shape))]
+        weights = list(layer.named_parameters(recurse=False))[:1]
+        own = [_Operand(f"{layer_name(scene, layer)}.{part}", tuple(weight.shape)) for part, weight in weights]
+        return [_Operand(name, tuple(given.shape)), *own]
+    values = [Use(part, frame).value for part in parts]
+    known = [
+        _Operand(part.text, tuple(v.shape)) for part, v in zip(parts, values, strict=True) if isinstance(v, Tensor)
+    ]
+    unknown = [part for part, value in zip(parts, values, strict=True) if part.find((ast.Call, ast.BinOp))]
+    # Temporaries are gone by now, so the step is run again to see them.
+    replayed = scene.shared(failed_replay) if unknown or not known else None
+    shapes = replayed[1].operations[-1].inputs if replayed and replayed[1].operations else []
+    named = [part for part, v in zip(parts, values, strict=True) if isinstance(v, Tensor) or part in unknown]
+    if shapes and len(named) != len(shapes):
+        return [_Operand(f"{parts[0].text if parts else 'operand'}[{n}]", shape) for n, shape in enumerate(shapes)]
+    return [_Operand(part.text, shape) for part, shape in zip(named, shapes, strict=False)] or known
+
+
+def _position(scene: Scene, frame: Frame | None) -> int:
+    return scene.frames.index(frame) if frame else -1
+
+
+def _parts(site: Site) -> list[Site]:
+    match site.node:
+        case ast.BinOp(left=left, right=right) | ast.AugAssign(target=left, value=right):
+            nodes = [left, right]
+        case ast.Compare(left=left, comparators=[right]) | ast.Subscript(value=left, slice=right):
+            nodes = [left, right]
+        case ast.Call(func=function, args=args):
+            receiver = getattr(function, "value", None)
+            is_tensor_method = receiver is not None and hasattr(Tensor, getattr(function, "attr", ""))
+            own = [receiver] if is_tensor_method and ast.unparse(receiver) not in ("torch", "F", "self") else []
+            nodes = [*own, *(node for arg in args for node in getattr(arg, "elts", [arg]))]
+        case ast.Assign(targets=[ast.Subscript() as target], value=value):
+            nodes = [target, value]
+        case _:
+            nodes = []
+    return [site.at(node) for node in nodes]
+
+
+def _faulty_dims(said: dict[str, str], operands: list[_Operand]) -> list[tuple[int, ...]]:
+    if "a" not in said or len(operands) < 2:
+        return [() for _ in operands]
+    clash, shapes = {int(said["a"]), int(said["b"])}, [operand.shape for operand in operands]
+    if "inner" in said:
+        is_weight = operands[1].name.endswith(".weight")
+        return [(len(shapes[0]) - 1,), (max(len(shapes[1]) - 2 + is_weight, 0),), *(() for _ in shapes[2:])]
+    if "broadcast" in said:
+        places = [int(said["broadcast"]) - max(map(len, shapes)) + len(shape) for shape in shapes]
+        return [(at,) if at >= 0 and shape[at] in clash else () for at, shape in zip(places, shapes, strict=True)]
+    if "joined" in said:
+        columns = enumerate(zip(*shapes, strict=False))
+        dims = tuple(dim for dim, sizes in columns if dim != int(said["joined"]) and len(set(sizes)) > 1)
+        return [dims for _ in shapes]
+    sizes = (int(said["a"]), int(said["b"]), None, None)
+    return [(shape.index(size),) if size in shape else () for shape, size in zip(shapes, sizes, strict=False)]

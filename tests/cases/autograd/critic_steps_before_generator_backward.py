@@ -1,0 +1,34 @@
+# /// case
+# title = "Both losses are computed before either optimizer steps"
+# kind = "autograd"
+# gpus = 0
+# raises = "modified by an inplace operation"
+# facts = ["opt_d.step"]
+# rule = "stepped-before-backward"
+# ///
+
+# %% setup
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+torch.manual_seed(0)
+gen, critic = nn.Sequential(nn.Linear(2, 3), nn.Tanh()), nn.Linear(3, 1)
+opt_g, opt_d = (torch.optim.SGD(net.parameters(), lr=0.1) for net in (gen, critic))
+real = torch.randn(4, 3)
+
+# %% train
+for step in range(2):
+    fake = gen(torch.randn(4, 2))
+    d_loss = critic(fake.detach()).mean() - critic(real).mean()
+    g_loss = -critic(fake).mean()
+    opt_d.zero_grad()
+    d_loss.backward()
+    opt_d.step()
+    opt_g.zero_grad()
+    g_loss.backward()
+    opt_g.step()
+
+# %% check
+assert step == 1 and gen[0].weight.grad.abs().sum() > 0

@@ -1,0 +1,36 @@
+# /// case
+# title = "A transform adds to its rows, and needs a column that Trainer drops"
+# kind = "trainer-columns"
+# gpus = 0
+# raises = "KeyError"
+# rule = "columns-removed-too-early"
+# facts = ["sentence", "remove_unused_columns"]
+# ///
+
+# %% setup
+import datasets
+import torch
+from torch.utils.data import DataLoader
+from transformers import BertConfig, BertForSequenceClassification, BertTokenizer, Trainer, TrainingArguments
+
+torch.manual_seed(0)
+words = [f"w{i}" for i in range(10, 30)]
+tok = BertTokenizer(vocab={t: i for i, t in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])})
+net = BertForSequenceClassification(BertConfig(vocab_size=25, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1))
+texts = [" ".join(words[i % 7 : i % 7 + 2 + i % 5]) for i in range(24)]
+
+
+def encode(batch):
+    batch.update(tok(batch["sentence"]))
+    return batch
+
+
+rows = datasets.Dataset.from_dict({"sentence": texts, "label": [0, 1] * 12})
+rows.set_transform(encode)
+trainer = Trainer(net, TrainingArguments("out", per_device_train_batch_size=8, num_train_epochs=1, save_strategy="no", report_to=[]), train_dataset=rows, processing_class=tok)
+
+# %% train
+trainer.train()
+
+# %% check
+assert trainer.state.global_step == 3
