@@ -4,22 +4,23 @@ from nbguard.logs.deduction import Cause, Deduction, Fix, message
 from nbguard.logs.log import Sighting
 
 _INPUT = Cause(
-    "batch-left-on-cpu",
+    "tensor-left-on-cpu",
     "The inputs or the labels were not moved. For a tensor, `.to` returns a copy, which has to be kept.",
     Fix("Move the batch", "inputs, labels = inputs.to(device), labels.to(device)"),
 )
 _MADE = Cause(
     "tensor-made-without-device",
-    "`forward` makes a tensor with no `device`, or with a fixed one.",
+    "`forward` makes a tensor with no `device`, so it is on the CPU.",
     Fix("Make it where the input is", "positions = torch.arange(length, device=inputs.device)"),
 )
+_PINNED = Cause("tensor-pinned-to-one-gpu", "`forward` names one fixed device, and runs on every GPU.", _MADE.fix)
 _ATTRIBUTE = Cause(
-    "tensor-attribute-not-a-buffer",
+    "attribute-is-no-buffer",
     "The model keeps a tensor as a plain attribute, which neither `.to` nor DataParallel moves.",
     Fix("Register it as a buffer", 'self.register_buffer("weights", weights, persistent=False)  # in __init__'),
 )
 _BOUND = Cause(
-    "bound-method-on-self",
+    "function-bound-to-original",
     "A bound method or a lambda kept on `self` still uses the weights on the first GPU.",
     Fix(
         "Make it a method",
@@ -27,7 +28,7 @@ _BOUND = Cause(
     ),
 )
 _MODEL = Cause(
-    "model-left-on-cpu", "The model, or a layer added later, was not moved.", Fix("Move the model", "model.to(device)")
+    "module-left-on-cpu", "The model, or a layer added later, was not moved.", Fix("Move the model", "model.to(device)")
 )
 
 
@@ -40,7 +41,7 @@ _MODEL = Cause(
 def devices_differ(seen: Sighting) -> Deduction:
     devices = [seen[group].lower() or "cpu" for group in (1, 2)] if seen[1] or seen[2] else ["one GPU", "another"]
     if "cpu" not in devices:
-        causes = [_ATTRIBUTE, _MADE, _BOUND]
+        causes = [_ATTRIBUTE, _PINNED, _BOUND]
     elif seen.under_data_parallel:  # which moves the inputs itself
         causes = [_MADE, _ATTRIBUTE]
     elif seen.match[0].startswith("Input type (torch.cuda"):
@@ -64,9 +65,7 @@ def numpy_of_gpu_tensor(seen: Sighting) -> Deduction:
     return Deduction(
         title="NumPy was given a tensor that is on a GPU",
         known="NumPy reads only the CPU's memory.",
-        causes=[
-            Cause("numpy-of-cuda-tensor", "A result goes to `.numpy()`, a metric or a plot with no `.cpu()`.", fix)
-        ],
+        causes=[Cause("gpu-tensor-to-numpy", "A result goes to `.numpy()`, a metric or a plot with no `.cpu()`.", fix)],
         unknown="which tensor it is",
     )
 
@@ -81,6 +80,6 @@ def no_such_device(seen: Sighting) -> Deduction:
     return Deduction(
         title="the code asks for a GPU that does not exist",
         known="A device's number is not below the number of visible GPUs.",
-        causes=[Cause("no-such-device", text, fix)],
+        causes=[Cause("no-such-gpu", text, fix)],
         unknown="how many GPUs are visible",
     )

@@ -34,13 +34,13 @@ _TOO_LONG = Cause(
     clue=r"Token indices sequence length is longer",
 )
 _FOREIGN = Cause(
-    "tokenizer-of-another-checkpoint",
+    "tokenizer-from-another-checkpoint",
     "The tokenizer is from another checkpoint than the model. Resizing would only hide that.",
     Fix("Load both from one checkpoint", "tokenizer = AutoTokenizer.from_pretrained(model.name_or_path)"),
 )
 _NEGATIVE = Cause(
-    "ignore-index-in-inputs",
-    "A -100 or -1 meant for the labels is in the inputs, as when the two share one tensor.",
+    "ignore-label-in-inputs",
+    "A -100 meant for the labels is in the inputs, as when the two share one tensor.",
     Fix("Copy the inputs before masking", "labels = input_ids.clone()"),
 )
 _SEGMENTS = Cause(
@@ -49,12 +49,22 @@ _SEGMENTS = Cause(
     Fix("Leave the segment ids out", "tokenizer(first, second, return_token_type_ids=False)"),
 )
 _RAW = Cause(
-    "ids-beyond-table",
-    "The ids are raw values, or the table was sized by their count and not by the largest.",
+    "raw-ids",
+    "The ids are raw values, such as customer numbers, and not row numbers.",
     Fix(
         "Number the values from 0",
         "values, ids = torch.unique(raw_ids, return_inverse=True)\ntable = nn.Embedding(len(values), width)",
     ),
+)
+_SMALL = Cause(
+    "table-too-small",
+    "The table has fewer rows than its largest id needs, as when padding takes id 0.",
+    Fix("Size it by the largest id", "table = nn.Embedding(int(ids.max()) + 1, width)"),
+)
+_MISSING = Cause(
+    "missing-category",
+    "An id of -1 stands for a missing value, as in pandas' category codes.",
+    Fix("Give missing values a row", "ids = ids + 1  # and make the table one row larger"),
 )
 
 
@@ -69,7 +79,7 @@ def _lookup_causes(seen: Sighting, *, line_is_true: bool) -> list[Cause]:
     if any(table in lines for table in ("word_embeddings(", "wte(", "embed_tokens(")):
         return words
     if seen.frames and not seen.log.find(r"transformers|[Tt]oken"):
-        return [_RAW, _NEGATIVE, _ADDED, _TOO_LONG]
+        return [_RAW, _SMALL, _MISSING, _ADDED]
     return [_ADDED, _TOO_LONG, *words[1:], _RAW]
 
 
@@ -100,7 +110,8 @@ def lookup_error(seen: Sighting) -> Deduction:
     index = int(seen[1]) if seen[1] else None
     causes = _lookup_causes(seen, line_is_true=True)
     if index is not None:
-        causes = [_NEGATIVE] if index < 0 else [cause for cause in causes if cause is not _NEGATIVE]
+        beyond = [cause for cause in causes if cause not in (_NEGATIVE, _MISSING)]
+        causes = beyond if index >= 0 else [_MISSING if index == -1 else _NEGATIVE]
     return Deduction(
         title="an index is beyond an embedding table",
         known=f"An embedding table was asked for {f'row {index}' if seen[1] else 'a row'} that it does not have.",

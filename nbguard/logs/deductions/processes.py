@@ -10,7 +10,9 @@ def unused_parameters(seen: Sighting) -> Deduction:
     return Deduction(
         title="some parameters got no gradient in the step before",
         known="DistributedDataParallel waits for a gradient for every parameter that requires one.",
-        causes=[Cause(None, "A layer, such as a pooler or a second head, takes no part in the loss.", fix)],
+        causes=[
+            Cause("unused-parameters", "A layer, such as a pooler or a second head, takes no part in the loss.", fix)
+        ],
         unknown="whether those parameters are meant to train",
     )
 
@@ -18,7 +20,7 @@ def unused_parameters(seen: Sighting) -> Deduction:
 @message(r"Cannot re-initialize CUDA in forked subprocess")
 def cuda_before_fork(seen: Sighting) -> Deduction:
     launcher = Cause(
-        None,
+        "cuda-started-before-fork",
         "An earlier cell used the GPU before `notebook_launcher`.",
         Fix(
             "Restart, and use CUDA only in the function",

@@ -120,7 +120,7 @@ def batch_norm_on_one_row(seen: Sighting) -> Deduction:
     )
     last = Cause("batchnorm-batch-of-one", "The epoch's last batch has one row.", drop)
     replica = Cause(
-        "batchnorm-replica-of-one",
+        "batchnorm-on-lone-row",
         "DataParallel left one row for a replica.",
         Fix(
             "Give every GPU two rows or more",
