@@ -5,6 +5,9 @@ from functools import cache
 
 import pytest
 
+# Tests fork, which is safe only while no thread pool has started, and they run side by side.
+os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", MPLBACKEND="agg")
+
 
 @cache
 def count_real_gpus():

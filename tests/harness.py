@@ -5,7 +5,10 @@ docs/development.md describes the format of a case.
 """
 
 import contextlib
+import functools
 import importlib
+import inspect
+import io
 import json
 import logging
 import multiprocessing
@@ -88,7 +91,9 @@ class Session:
     def run(self, source):
         """Run a cell; return its error, or None."""
         shown = getattr(sys, "last_value", None)
-        result = self.shell.run_cell(source, store_history=True)
+        with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.redirect_stderr(output):
+            result = self.shell.run_cell(source, store_history=True)
+        self.output = output.getvalue()
         self.crashes.check()
         swallowed = sys.last_value if getattr(sys, "last_value", None) is not shown else None
         return result.error_before_exec or result.error_in_exec or swallowed
@@ -96,6 +101,9 @@ class Session:
     def must(self, source):
         if (error := self.run(source)) is not None:
             raise AssertionError(f"this cell failed:\n{source}") from error
+
+    def __getitem__(self, expression):
+        return self.shell.ev(expression)
 
     @property
     def findings(self):
@@ -127,6 +135,22 @@ def in_new_process(function, *arguments):
             os.waitpid(pid, 0)
     assert failure is None, failure
     return result
+
+
+def in_own_kernel(gpus=0):
+    """Decorates a test, which then runs in a new process and gets a `session` with this many virtual GPUs."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def run(**fixtures):
+            preload()
+            in_new_process(lambda: test(session=Session(gpus), **fixtures))
+
+        signature = inspect.signature(test)
+        run.__signature__ = signature.replace(parameters=[p for p in signature.parameters.values() if p.name != "session"])
+        return run
+
+    return decorate
 
 
 def _outcome(function, arguments):

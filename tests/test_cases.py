@@ -6,6 +6,7 @@ from tests.harness import CASES, find_cases, play, preload
 
 EVERY_CASE = find_cases(CASES)
 PLAIN = [case for case in EVERY_CASE if not case.header.get("guard")]
+QUIET = find_cases(CASES / "quiet")
 FOUNDING = find_cases(CASES / "founding")
 
 
@@ -25,6 +26,11 @@ def test_case_names_are_unique():
 @named(PLAIN)
 def test_case(case):
     play(case, every_patch=case in FOUNDING)
+
+
+@named([case for case in EVERY_CASE if case.header.get("guard") or case in FOUNDING or case in QUIET])
+def test_case_under_guard(case):
+    play(case, guarded=True, fresh=bool(case.header.get("guard")))
 
 
 @pytest.mark.gpu

@@ -1,0 +1,127 @@
+"""`%run`, `!python` and `%%diagnose` in a shell."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from script_samples import LOOP, TRAINER, TRAINER_FLAGS, write_project
+
+import nbguard
+from nbguard.logs import diagnose_text
+from nbguard.magics.run_magic import diagnose_run
+from nbguard.magics.shell_commands import diagnosing_shell_commands
+from nbguard.magics.shell_words import python_calls
+from nbguard.render.html import as_html
+from nbguard.scripts import transport
+from tests.harness import Session, in_new_process, preload
+
+LOG = (Path(__file__).parents[1] / "logs" / "samples" / "contrastive_last_batch.log").read_text(encoding="utf-8")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _preloaded():
+    preload()
+
+
+def run_and_repair(script, arguments, header=""):
+    write_project(Path("code"), script)
+    Path("code/train_fixed.py").write_text("# the user's own")
+    session, cell = Session(gpus=2), f"{header}rows = 41\n%run code/train.py {arguments}\nafter = True"
+    patch = diagnose_run(session.run(cell), cell).findings[0].patches[0]
+    assert nbguard.last_report().findings[0].rule == "uneven-last-batch"
+    session.must(patch.code)
+    assert Path("code/train.py").read_text() == script and Path("code/train_fixed.py").read_text() == "# the user's own"
+    return patch.code, Path("finished").read_text()
+
+
+def test_run_gets_a_cell_that_runs_an_edited_copy():
+    cell, finished = in_new_process(run_and_repair, LOOP, "{rows} --name 'a b'")
+    assert cell.endswith("rows = 41\n%run code/train_fixed2.py {rows} --name 'a b'\nafter = True")
+    assert finished == "41 --name a b"
+
+
+def test_a_script_that_the_guard_stops_under_run_is_patched_too():
+    cell, finished = in_new_process(run_and_repair, LOOP, "169", "%%guard\n")
+    assert cell.startswith("%%guard\n") and finished == "169"
+
+
+def test_run_gets_its_command_with_a_flag():
+    arguments = f"\\\n  {TRAINER_FLAGS}"
+    cell, _ = in_new_process(run_and_repair, TRAINER, arguments)
+    assert cell == f"rows = 41\n%run code/train.py {arguments} --dataloader_drop_last True\nafter = True"
+
+
+def shell_command_and_repair():
+    write_project(Path("code"), LOOP)
+    session = Session(gpus=2)
+    session.must("import sys")
+    session.must("%%guard\nrows = 41\n!cd code && {sys.executable} -u train.py \\\n  $rows 2> errors")
+    errors = Path("code/errors").read_text()
+    assert session.shell.user_ns["_exit_code"] and "invalid shape" in errors and "nbguard" not in errors
+    finding = nbguard.last_report().findings[0]
+    assert finding.figure and finding.lesson
+    session.must(finding.patches[0].code)
+    assert session.shell.user_ns["_exit_code"] == 0 and Path("code/finished").read_text() == "41"
+    assert "system" not in vars(session.shell) and Path("code/train.py").read_text() == LOOP
+
+
+def test_a_shell_command_in_a_guarded_cell_gets_a_working_patch():
+    in_new_process(shell_command_and_repair)
+
+
+def other_commands():
+    Path("job.py").write_text("import sys\nprint(sys.argv)\nsys.exit(3)")
+    session = Session()
+    session.shell.user_ns["python"] = sys.executable
+    with diagnosing_shell_commands(session.shell):
+        session.must("def start(word):\n    !{python} job.py {word} > first\nstart('local')")
+        status = session.shell.user_ns["_exit_code"]
+        session.must("!{python} -S job.py a > second")  # without its site-packages, this Python has no nbguard
+        session.must("!echo 'python job.py' {{python}} > third")
+    assert status == 3 and nbguard.last_report() is None
+    return [Path(name).read_text().strip() for name in ("first", "second", "third")]
+
+
+def test_other_shell_commands_are_not_affected(monkeypatch):
+    monkeypatch.delitem(os.environ, "PYTHONPATH", raising=False)
+    assert in_new_process(other_commands) == ["['job.py', 'local']", "['job.py', 'a']", "python job.py {python}"]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (
+            "CUDA_VISIBLE_DEVICES=0,1 time python3 -W ignore 'my run.py' -n 2 2>&1 | tee log",
+            [["'my run.py'", "-n", "2"]],
+        ),
+        ("python a.py; /opt/bin/python3.11 b.py x # python c.py", [["a.py"], ["b.py", "x"]]),
+        ("python -m pip install a.py", []),
+        ('echo "a; python a.py"', []),
+        ("ssh host python a.py", []),
+        ("cat <<END\npython a.py\nEND", []),
+    ],
+)
+def test_scripts_are_found_in_a_shell_line(line, expected):
+    assert [[word[0] for word in (call.script, *call.arguments)] for call in python_calls(line)] == expected
+
+
+def pasted_cell():
+    session, touch = Session(), "open('touched', 'w')"
+    session.must(f"%%diagnose {{{touch}}}\n{touch}\n!touch touched\n{{{touch}}}\n{LOG}")
+    assert not Path("touched").exists()
+    assert nbguard.last_report().findings[0].facts["last_batch"] == 65
+    assert "a batch of 65" in as_html(nbguard.last_report())
+    session.must("%%diagnose\nAll is well.")
+    assert nbguard.last_report() is None
+
+
+def test_a_pasted_log_is_diagnosed_and_never_run():
+    in_new_process(pasted_cell)
+
+
+def test_a_report_travels_between_processes_whole():
+    report = diagnose_text(LOG)
+    assert report.findings[0].figure and transport.loads(transport.dumps(report)) == report
+    with pytest.raises(ValueError, match="not a report"):
+        transport.loads('{"kind": "Popen", "fields": {}}')

@@ -1,0 +1,249 @@
+"""`%%guard`, `%nbguard watch` and `nbguard.guard()`."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+import nbguard
+from tests.harness import in_own_kernel
+from tests.samples import CLASSIFIER, CLASSIFIER_LOOP, CONTRASTIVE, LOOP
+
+GUARD = "%%guard\n"
+
+
+def torch_state():
+    """Everything of torch's that the guard wraps or hooks."""
+    import torch
+    from torch.nn.modules import module
+    from torch.optim import optimizer
+
+    owners = [torch, torch.autograd, torch.Tensor, torch.nn.functional, torch.nn.Module, torch.nn.DataParallel]
+    owners += [torch.amp.GradScaler, torch.utils.data.dataloader._BaseDataLoaderIter]
+    functions = {(id(o), name): value for o in owners for name, value in vars(o).items() if callable(value)}
+    hooks = [optimizer._global_optimizer_pre_hooks, optimizer._global_optimizer_post_hooks, module._global_forward_hooks]
+    return functions, [dict(found) for found in hooks], list(sys.meta_path)
+
+
+@in_own_kernel(gpus=4)
+def test_a_million_rows_stop_at_once_and_name_step_3907(session):
+    session.must(CONTRASTIVE.replace("41", "1_000_001"))
+    before = copy.deepcopy(session["net.state_dict()"])
+    error = session.run(GUARD + LOOP.replace("16", "256"))
+    assert isinstance(error, nbguard.GuardError)
+    assert not isinstance(error, RuntimeError)
+    assert session["steps"] == 0
+    assert all((value == before[name]).all() for name, value in session["net.state_dict()"].items())
+    finding = error.report.findings[0]
+    assert (finding.facts["fails_at_step"], finding.facts["last_batch"]) == (3907, 65)
+    assert "step 3,907" in finding.cause
+    assert "from now" in finding.cause
+    assert nbguard.last_report().findings[0] == finding
+
+
+@in_own_kernel(gpus=2)
+def test_a_width_that_happens_to_equal_the_rows_raises_no_alarm(session):
+    session.must(CONTRASTIVE.replace("Linear(3, 4)", "Linear(3, 8)").replace('"scores": scores', '"left": self.left(a)'))
+    session.must(GUARD + LOOP)
+    assert (session["steps"], nbguard.last_report()) == (3, None)
+
+
+@in_own_kernel(gpus=2)
+def test_keep_going_only_warns(session):
+    session.must(CONTRASTIVE)
+    error = session.run("%%guard --keep-going\n" + LOOP)
+    assert "invalid shape" in str(error)
+    assert session["steps"] == 2
+    assert [finding.rule for finding in session.findings] == ["uneven-last-batch"]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        LOOP + "    if steps == 2:\n        break\n",
+        LOOP.replace("    optimizer.zero", "    if len(a) < 16:\n        continue\n    optimizer.zero"),
+        LOOP.replace("    optimizer.zero", "    a, b = a[: len(a) // 2 * 2], b[: len(b) // 2 * 2]\n    optimizer.zero"),
+        LOOP.replace("a, b in DataLoader(pairs, batch_size=16)", "_, (a, b) in zip(range(2), DataLoader(pairs, 16))"),
+        "try:\n" + "".join(f"    {line}\n" for line in LOOP.splitlines()) + "except RuntimeError:\n    pass\n",
+    ],
+    ids=["break", "continue", "trimmed", "zip", "except"],
+)
+@in_own_kernel(gpus=2)
+def test_a_run_that_may_save_itself_is_not_stopped(session, loop):
+    session.must(CONTRASTIVE)
+    session.must(GUARD + loop)
+    assert session["steps"] >= 2
+    assert not session.findings
+
+
+@in_own_kernel(gpus=2)
+def test_an_evaluation_loader_that_has_not_started_is_foreseen(session):
+    session.must(CONTRASTIVE + "held_out = DataLoader(pairs, 16)\npairs = TensorDataset(*pairs[:32])")
+    evaluation = "with torch.no_grad():\n    rows = sum(len(net(a.cuda(), b.cuda())) and len(a) for a, b in held_out)\n"
+    error = session.run(GUARD + LOOP + evaluation)
+    assert session["steps"] == 0
+    assert "evaluation batch 3, after step 2" in error.report.findings[0].cause
+    session.must(error.report.findings[0].patches[0].code)
+    assert session["rows"] == 41
+
+
+@pytest.mark.parametrize("wrap", ["", "model = nn.DataParallel(model)"], ids=["one GPU", "replicas"])
+@pytest.mark.parametrize("spoil", ["ids[43, 2] = 20", "labels[43] = 3", "labels[2] = 3"])
+@in_own_kernel(gpus=2)
+def test_a_bad_value_never_reaches_the_device_or_the_weights(session, spoil, wrap):
+    session.must(f"{CLASSIFIER}{spoil}\n{wrap}\ntwin = __import__('copy').deepcopy(model)")
+    error = session.run(GUARD + CLASSIFIER_LOOP)
+    row = int(spoil.split("[")[1].replace("]", ",").split(",")[0])
+    assert isinstance(error, nbguard.GuardError)
+    assert f"row {row}" in error.report.findings[0].cause
+    assert session["steps"] == row // 8
+    assert session["all(p.grad is None for p in model.parameters())"]
+    session.must("torch.cuda.synchronize(); stopped, model = model, twin")
+    session.must(f"optimizer = torch.optim.SGD(model.parameters(), lr=0.1); ids, labels = ids[:{row // 8 * 8}], labels[:{row // 8 * 8}]")
+    session.must(CLASSIFIER_LOOP)
+    assert session["all(map(torch.equal, stopped.parameters(), model.parameters()))"]
+
+
+@in_own_kernel(gpus=1)
+def test_a_bad_id_after_the_last_step_still_fails_the_cell(session):
+    session.must(CLASSIFIER + "ids[63, 0] = 99")
+    error = session.run(GUARD + CLASSIFIER_LOOP.replace("    optimizer.zero", "    if steps == 7:\n        break\n    optimizer.zero"))
+    assert isinstance(error, nbguard.GuardError)
+    assert session["model(ids[:1].cuda()).isfinite().all()"]
+
+
+@in_own_kernel()
+def test_non_finite_gradients_are_stopped_and_cleared(session):
+    session.must(CLASSIFIER)
+    loop = CLASSIFIER_LOOP.replace("    optimizer.zero", "    loss = loss / (3 - steps)\n    optimizer.zero")
+    error = session.run(GUARD + loop)
+    finding = error.report.findings[0]
+    assert (finding.rule, finding.facts["step"]) == ("non-finite-step", 4)
+    assert finding.location.text == "loss = loss / (3 - steps)"
+    assert session["all(p.grad is None and p.isfinite().all() for p in model.parameters())"]
+
+
+@in_own_kernel(gpus=2)
+def test_the_error_keeps_its_report_when_it_is_rebuilt_from_text(session):
+    from torch._utils import ExceptionWrapper
+
+    session.must(CONTRASTIVE)
+    error = session.run(GUARD + LOOP)
+    with pytest.raises(nbguard.GuardError) as rebuilt:
+        ExceptionWrapper((type(error), error, None), "in replica 0").reraise()
+    assert rebuilt.value is not error
+    assert rebuilt.value.report == error.report == pickle.loads(pickle.dumps(error)).report
+
+
+BUSY = """
+import random, numpy as np, torch
+from torch import nn
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(9, 6)
+        self.body = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 4))
+        self.slow = nn.Parameter(torch.zeros(1), requires_grad=False)
+
+    def forward(self, ids):
+        calls.append(random.random() + np.random.rand())
+        if not getattr(self, "_is_replica", False):
+            self.slow.add_(1)
+        return self.body(self.table(ids).mean(1))
+
+class Once(IterableDataset):
+    def __init__(self, rows):
+        self.rows = iter(rows)
+
+    def __iter__(self):
+        return self.rows
+
+def train(device, **loading):
+    global calls
+    calls = []
+    random.seed(1); np.random.seed(1); torch.manual_seed(1)
+    data = TensorDataset(torch.randint(0, 9, (45, 3)), torch.randint(0, 4, (45,)))
+    loader = DataLoader(Once(data), 8) if loading.pop("once", False) else DataLoader(data, 8, shuffle=True, **loading)
+    net = nn.DataParallel(Net().to(device))
+    optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
+    for epoch in range(2):
+        for x, y in loader:
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(net(x.to(device)), y.to(device)).backward()
+            optimizer.step()
+    return [*net.state_dict().values(), torch.tensor(sorted(calls)), torch.rand(1), torch.rand(1, device=device)]
+"""
+
+
+@pytest.mark.parametrize("gpus", [0, 2])
+@in_own_kernel()
+def test_watching_changes_nothing(session, gpus):
+    if gpus:
+        session.must(f"%nbguard gpus {gpus}")
+    session.must(BUSY)
+    for options in ("", "num_workers=2", "once=True"):
+        call = f"train({'cuda' if gpus else 'cpu'!r}, {options})"
+        session.must(f"plain = {call}")
+        session.must(f"{GUARD}watched = {call}")
+        assert session["len(plain) == len(watched) and all(map(torch.equal, plain, watched))"], options
+        assert nbguard.last_report() is None
+
+
+@pytest.mark.parametrize("ending", ["pass", "raise ValueError", "raise KeyboardInterrupt", "model(ids.cuda() + 20)"])
+@in_own_kernel(gpus=1)
+def test_no_hook_is_left_however_the_cell_ends(session, ending):
+    session.must(CLASSIFIER + "from torch.nn.functional import cross_entropy")
+    session.must(GUARD + CLASSIFIER_LOOP)  # lets torch finish its own lazy imports
+    before = torch_state()
+    error = session.run(f"{GUARD}from torch.nn.functional import embedding\n{CLASSIFIER_LOOP}    {ending}")
+    assert (error is None) == (ending == "pass")
+    assert torch_state() == before
+    assert session["cross_entropy is nn.functional.cross_entropy and embedding is nn.functional.embedding"]
+
+
+@in_own_kernel(gpus=1)
+def test_a_guarded_model_pickles_copies_and_scripts(session):
+    session.must(CLASSIFIER + "import copy, pickle")
+    uses = "clones = [pickle.loads(pickle.dumps(model)), copy.deepcopy(model), torch.jit.script(model)]\n"
+    session.must(GUARD + CLASSIFIER_LOOP + uses)
+    assert session["all(torch.equal(clone(ids.cuda()), model(ids.cuda())) for clone in clones)"]
+
+
+@in_own_kernel(gpus=2)
+def test_a_step_waits_for_the_device_once_whatever_the_models_size(session):
+    from benchmarks.synchronisations import added_per_step
+
+    assert added_per_step(tables=1) == added_per_step(tables=12) == 1
+
+
+@in_own_kernel(gpus=2)
+def test_watch_guards_every_cell_until_it_is_turned_off(session):
+    session.must(CONTRASTIVE)
+    session.must("%nbguard watch on")
+    assert session.output == ""
+    assert isinstance(session.run(LOOP), nbguard.GuardError)
+    session.must("%nbguard watch off")
+    assert isinstance(session.run(LOOP), RuntimeError)
+
+
+@in_own_kernel()
+def test_a_terminal_gets_a_summary_unless_the_panel_is_declined(session):
+    session.must(CLASSIFIER)
+    session.must(GUARD + CLASSIFIER_LOOP)
+    assert "8 steps" in session.output or "step 8" in session.output
+    session.must("%%guard --no-panel\n" + CLASSIFIER_LOOP)
+    assert session.output == ""
+
+
+def test_the_context_manager_works_in_a_script_that_imports_torch_inside_it(tmp_path):
+    body = CLASSIFIER + CLASSIFIER_LOOP.replace("    optimizer.zero_grad()\n", "")
+    script = tmp_path / "train.py"
+    lines = ["import nbguard", "with nbguard.guard(panel=False):", *(f"    {line}" for line in body.splitlines())]
+    script.write_text("\n".join([*lines, "print(steps, nbguard.last_report().findings[0].rule)"]))
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "8 gradients-never-cleared\n"), done.stderr
+    assert "optimizer.zero_grad()" in done.stderr
