@@ -17,7 +17,19 @@ from torch.utils.data import DataLoader, TensorDataset
 import nbguard
 
 WARM_UP, STEPS = 12, 20
-READS = ("item", "tolist", "cpu", "numpy", "nonzero", "equal", "unique", "__bool__", "__int__", "__float__", "__index__")
+READS = (
+    "item",
+    "tolist",
+    "cpu",
+    "numpy",
+    "nonzero",
+    "equal",
+    "unique",
+    "__bool__",
+    "__int__",
+    "__float__",
+    "__index__",
+)
 
 
 class Reads(TorchFunctionMode):

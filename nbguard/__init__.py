@@ -17,7 +17,18 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
 __version__ = "0.1.0"
-__all__ = ["Finding", "GuardError", "Patch", "Report", "check", "diagnose", "guard", "last_report", "split", "virtual_gpus"]
+__all__ = [
+    "Finding",
+    "GuardError",
+    "Patch",
+    "Report",
+    "check",
+    "diagnose",
+    "guard",
+    "last_report",
+    "split",
+    "virtual_gpus",
+]
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

@@ -147,7 +147,9 @@ def in_own_kernel(gpus=0):
             in_new_process(lambda: test(session=Session(gpus), **fixtures))
 
         signature = inspect.signature(test)
-        run.__signature__ = signature.replace(parameters=[p for p in signature.parameters.values() if p.name != "session"])
+        run.__signature__ = signature.replace(
+            parameters=[p for p in signature.parameters.values() if p.name != "session"]
+        )
         return run
 
     return decorate

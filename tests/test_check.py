@@ -46,7 +46,12 @@ def test_max_steps_ends_the_run_before_the_bad_batch(session):
     [
         ("added_tokens_no_resize", "result =", "trainer", "added-tokens-not-resized"),
         ("short_shards_leave_short_blocks", "optimizer =", "model loader", "short-blocks"),
-        ("vendored_bert_teacher_evaluation", "teacher_", "distiller.teacher dev_loader --gpus 4", "replica-has-no-parameters"),
+        (
+            "vendored_bert_teacher_evaluation",
+            "teacher_",
+            "distiller.teacher dev_loader --gpus 4",
+            "replica-has-no-parameters",
+        ),
     ],
 )
 @in_own_kernel()

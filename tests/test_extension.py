@@ -188,7 +188,7 @@ def test_an_interrupt_gets_no_report(session):
     assert "nbguard ·" not in session.output
 
 
-HOSTILE = "<script>alert(1)</script> \"'''\"\"\"\nimport os; os.abort() # `x`"
+HOSTILE = '<script>alert(1)</script> "\'\'\'"""\nimport os; os.abort() # `x`'
 
 
 @in_own_kernel(gpus=2)
@@ -257,7 +257,9 @@ def test_a_diagnosis_changes_no_state_and_keeps_no_model(session):
 
     session.must(CONTRASTIVE.replace("        scores =", "        calls.append(torch.rand(1))\n        scores ="))
     session.must("calls = []")
-    session.must("try:\n" + "".join(f"    {line}\n" for line in LOOP.splitlines()) + "except RuntimeError as e:\n    error = e")
+    session.must(
+        "try:\n" + "".join(f"    {line}\n" for line in LOOP.splitlines()) + "except RuntimeError as e:\n    error = e"
+    )
     assert nbguard.last_report() is None
     calls, state = len(session["calls"]), torch.get_rng_state()
     report = nbguard.diagnose(session["error"])

@@ -23,7 +23,11 @@ def torch_state():
     owners = [torch, torch.autograd, torch.Tensor, torch.nn.functional, torch.nn.Module, torch.nn.DataParallel]
     owners += [torch.amp.GradScaler, torch.utils.data.dataloader._BaseDataLoaderIter]
     functions = {(id(o), name): value for o in owners for name, value in vars(o).items() if callable(value)}
-    hooks = [optimizer._global_optimizer_pre_hooks, optimizer._global_optimizer_post_hooks, module._global_forward_hooks]
+    hooks = [
+        optimizer._global_optimizer_pre_hooks,
+        optimizer._global_optimizer_post_hooks,
+        module._global_forward_hooks,
+    ]
     return functions, [dict(found) for found in hooks], list(sys.meta_path)
 
 
@@ -45,7 +49,9 @@ def test_a_million_rows_stop_at_once_and_name_step_3907(session):
 
 @in_own_kernel(gpus=2)
 def test_a_width_that_happens_to_equal_the_rows_raises_no_alarm(session):
-    session.must(CONTRASTIVE.replace("Linear(3, 4)", "Linear(3, 8)").replace('"scores": scores', '"left": self.left(a)'))
+    session.must(
+        CONTRASTIVE.replace("Linear(3, 4)", "Linear(3, 8)").replace('"scores": scores', '"left": self.left(a)')
+    )
     session.must(GUARD + LOOP)
     assert (session["steps"], nbguard.last_report()) == (3, None)
 
@@ -101,7 +107,9 @@ def test_a_bad_value_never_reaches_the_device_or_the_weights(session, spoil, wra
     assert session["steps"] == row // 8
     assert session["all(p.grad is None for p in model.parameters())"]
     session.must("torch.cuda.synchronize(); stopped, model = model, twin")
-    session.must(f"optimizer = torch.optim.SGD(model.parameters(), lr=0.1); ids, labels = ids[:{row // 8 * 8}], labels[:{row // 8 * 8}]")
+    session.must(
+        f"optimizer = torch.optim.SGD(model.parameters(), lr=0.1); ids, labels = ids[:{row // 8 * 8}], labels[:{row // 8 * 8}]"
+    )
     session.must(CLASSIFIER_LOOP)
     assert session["all(map(torch.equal, stopped.parameters(), model.parameters()))"]
 
@@ -109,7 +117,9 @@ def test_a_bad_value_never_reaches_the_device_or_the_weights(session, spoil, wra
 @in_own_kernel(gpus=1)
 def test_a_bad_id_after_the_last_step_still_fails_the_cell(session):
     session.must(CLASSIFIER + "ids[63, 0] = 99")
-    error = session.run(GUARD + CLASSIFIER_LOOP.replace("    optimizer.zero", "    if steps == 7:\n        break\n    optimizer.zero"))
+    error = session.run(
+        GUARD + CLASSIFIER_LOOP.replace("    optimizer.zero", "    if steps == 7:\n        break\n    optimizer.zero")
+    )
     assert isinstance(error, nbguard.GuardError)
     assert session["model(ids[:1].cuda()).isfinite().all()"]
 

@@ -91,7 +91,8 @@ def test_a_patch_shadows_none_of_the_users_names(session):
 
 @in_own_kernel(gpus=2)
 def test_a_method_keeps_super_its_private_names_and_its_files_globals(session):
-    session.must('''
+    session.must(
+        '''
 import sys, torch
 source = """
 import torch as th
@@ -101,9 +102,13 @@ class Layer(Linear):
     __shift = 1
     @th.no_grad()
     def forward(self, x):
-        note = '''"'''"'''
+        note = '''
+        "'''"
+        """
   kept
-'''"'''"'''
+"""
+        "'''"
+        '''
         return super().forward(x.to(next(self.parameters()).dtype)) * SCALE + self.__shift + len(note)
 """
 open("layers.py", "w").write(source)
@@ -112,7 +117,8 @@ from layers import Layer
 SCALE = "the notebook's own"
 layer, x = Layer(2, 2).cuda(), torch.ones(4, 2).cuda()
 expected = layer(x)
-''')
+'''
+    )
     session.run("y = torch.nn.DataParallel(layer)(x)")
     patch = session.findings[0].patches[0]
     assert "layers.Layer.forward = forward" in patch.code

@@ -114,17 +114,27 @@ for batch in DataLoader(blocks, batch_size=4, collate_fn=default_data_collator):
     seen += batch["input_ids"].numel()
 """
     finding = kernel.fail(loop, "expected sequence of length 32")
-    assert (finding["rule"], finding["facts"]["column"], finding["facts"]["block_size"]) == ("short-blocks", "input_ids", 32)
+    assert (finding["rule"], finding["facts"]["column"], finding["facts"]["block_size"]) == (
+        "short-blocks",
+        "input_ids",
+        32,
+    )
     kernel.repair(finding)
     assert kernel.value("seen / sum(map(len, tokens['input_ids']))") >= 0.9
     assert kernel.value("tokenizer.pad_token") is None
 
     # The optimizer now has state for the table, and `loss` holds a graph that knows its old shape.
-    kernel.run("tokenizer.add_tokens(['<day>'])\nids = tokenizer('<day> one').input_ids\nblocks = [dict(input_ids=ids, labels=ids)] * 4")
+    kernel.run(
+        "tokenizer.add_tokens(['<day>'])\nids = tokenizer('<day> one').input_ids\nblocks = [dict(input_ids=ids, labels=ids)] * 4"
+    )
     finding = kernel.fail(loop, "index out of range")
     assert (finding["facts"]["table_rows"], finding["facts"]["tokenizer_size"]) == (50257, 50258)
     kernel.repair(finding)
-    assert kernel.value("[seen, len(model.lm_head.weight), len(optimizer.state[model.lm_head.weight]['exp_avg'])]") == [8, 50258, 50258]
+    assert kernel.value("[seen, len(model.lm_head.weight), len(optimizer.state[model.lm_head.weight]['exp_avg'])]") == [
+        8,
+        50258,
+        50258,
+    ]
 
 
 @BOTH_KINDS
@@ -140,7 +150,12 @@ result = Trainer(model, args, train_dataset=data, processing_class=tokenizer).tr
 """
     finding = start(BERT, kind, 1, setup).fail(train, "device-side assert|CUBLAS_STATUS")
     facts = finding["facts"]
-    assert (facts["table_rows"], facts["tokenizer_size"], facts["tokens"], facts["rows"]) == (30522, 30524, ["covid19"], [5])
+    assert (facts["table_rows"], facts["tokenizer_size"], facts["tokens"], facts["rows"]) == (
+        30522,
+        30524,
+        ["covid19"],
+        [5],
+    )
     assert "restart" in finding["cause"]
     restarted = start(BERT, kind, 1, setup)
     restarted.repair(finding)
@@ -174,7 +189,11 @@ trainer = Trainer(Twins(), args, train_dataset=data, processing_class=tokenizer)
     assert (finding["facts"]["outputs"], finding["facts"]["split"]) == (["scores"], [3, 2])
     assert "Trainer used DataParallel" in finding["cause"]
     kernel.repair(finding)
-    assert kernel.value("[result.global_step, len(trainer.train_dataset), trainer.model_wrapped.device_ids]") == [2, 12, [0, 1]]
+    assert kernel.value("[result.global_step, len(trainer.train_dataset), trainer.model_wrapped.device_ids]") == [
+        2,
+        12,
+        [0, 1],
+    ]
 
 
 def test_minilm_under_sentence_transformer_trainer_with_new_tokens_and_then_a_tied_decoder(start):
@@ -191,7 +210,11 @@ args = SentenceTransformerTrainingArguments("out", per_device_train_batch_size=4
 result = SentenceTransformerTrainer(model=model, args=args, train_dataset=pairs, loss=loss).train()
 """
     finding = kernel.fail(train, "index out of range")
-    assert (finding["rule"], finding["facts"]["tokens"], finding["facts"]["rows"]) == ("added-tokens-not-resized", ["<place>"], [5, 6])
+    assert (finding["rule"], finding["facts"]["tokens"], finding["facts"]["rows"]) == (
+        "added-tokens-not-resized",
+        ["<place>"],
+        [5, 6],
+    )
     kernel.repair(finding)
     assert kernel.value("result.global_step") == 2
 
@@ -207,4 +230,7 @@ encoder.embeddings.word_embeddings = decoder.bert.embeddings.word_embeddings""")
     finding = kernel.fail(loop, "index out of range")
     assert (finding["rule"], finding["facts"]["table_rows"]) == ("resize-undone-by-tying", 30522)
     kernel.repair(finding)
-    assert kernel.value("[list(decoder.cls.predictions.decoder.weight.grad.shape), bool(loss.isfinite())]") == [[30524, 384], True]
+    assert kernel.value("[list(decoder.cls.predictions.decoder.weight.grad.shape), bool(loss.isfinite())]") == [
+        [30524, 384],
+        True,
+    ]

@@ -54,7 +54,9 @@ class Preflight:
         if self.subject.trainer is None:
             self.not_checked.append("what your loop does to a batch, and any loss that is computed outside the model")
         self.not_checked.append("the backward pass, the optimizer and memory; `%%guard` watches the first two")
-        return [self._presentable(found) for found in self.findings], Coverage(tuple(self.checked), tuple(self.not_checked), bool(self.checked) and not self.is_puzzled)
+        return [self._presentable(found) for found in self.findings], Coverage(
+            tuple(self.checked), tuple(self.not_checked), bool(self.checked) and not self.is_puzzled
+        )
 
     def _check(self, stage: Stage) -> None:
         feed, rows = stage.feed, row_count(stage.feed.dataset)
@@ -100,7 +102,9 @@ class Preflight:
         extreme = list(dict.fromkeys(row for column in found for row in _extreme_rows(column)))
         read = min((column.rows_read for column in found), default=0)
         if read < (row_count(stage.dataset) or 0):
-            self.not_checked.append(f"the values in {stage.label}" + (f" beyond its first {read:,} rows" if read else ""))
+            self.not_checked.append(
+                f"the values in {stage.label}" + (f" beyond its first {read:,} rows" if read else "")
+            )
         if stage.feed.batch_size is None:  # a sampler's own grouping may be what makes rows fit together
             batches = (batch for batch in self._index_batches(stage) if not set(batch).isdisjoint(extreme))
         else:
@@ -122,7 +126,11 @@ class Preflight:
         try:
             with unnoticed(*parts_of(stage.feed.dataset), stage.feed.loader.collate_fn):
                 batch = next(self._load(stage, [indices]))
-            with borrowed(subject.model), torch.set_grad_enabled(not stage.is_evaluation), Seams(lambda: False) as seams:
+            with (
+                borrowed(subject.model),
+                torch.set_grad_enabled(not stage.is_evaluation),
+                Seams(lambda: False) as seams,
+            ):
                 model = subject.wrapped()
                 if subject.trainer is not None:
                     for module in model.modules():
@@ -165,7 +173,9 @@ class Preflight:
             self.is_puzzled = True
             message = code(f"{type(original).__name__}: {original}")
             self.not_checked.append(f"why {what} of {stage.label} raised {message}")
-        self.findings += [replace(one, cause=f"In a rehearsal, {what} of {stage.label} failed. {one.cause}") for one in found]
+        self.findings += [
+            replace(one, cause=f"In a rehearsal, {what} of {stage.label} failed. {one.cause}") for one in found
+        ]
 
     def _presentable(self, finding: Finding) -> Finding:
         """Leave no trace of the cell that patches were written against, unless it is `trainer.train()`."""

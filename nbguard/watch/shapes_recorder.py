@@ -21,7 +21,14 @@ logger = logging.getLogger("nbguard")
 
 MOST_CALLS = 20_000
 # Modules that run under these are no part of a step: nbguard's own trial passes, and a dataset's transforms.
-_BYSTANDERS = ("nbguard.engine", "nbguard.rules.", "nbguard.scene.", "nbguard.watch.forecast", "nbguard.watch.preflight", "torch.utils.data.")
+_BYSTANDERS = (
+    "nbguard.engine",
+    "nbguard.rules.",
+    "nbguard.scene.",
+    "nbguard.watch.forecast",
+    "nbguard.watch.preflight",
+    "torch.utils.data.",
+)
 
 
 @dataclass

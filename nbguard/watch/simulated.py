@@ -60,7 +60,9 @@ def _replica(module: nn.Module, made: dict[int, nn.Module]) -> nn.Module:
         replica = made[id(module)] = module._replicate_for_data_parallel()
         weights = {name: weight.view_as(weight) for name, weight in module._parameters.items() if weight is not None}
         replica._parameters = {name: None for name, weight in module._parameters.items() if weight is None}
-        replica._modules = {name: None if part is None else _replica(part, made) for name, part in module._modules.items()}
+        replica._modules = {
+            name: None if part is None else _replica(part, made) for name, part in module._modules.items()
+        }
         vars(replica)["_former_parameters"] = weights
         for name, weight in weights.items():
             setattr(replica, name, weight)
@@ -86,5 +88,7 @@ def _join_tensors(pieces: Sequence[Tensor]) -> Tensor:
             raise RuntimeError("Expected all input tensors to have the same number of dimensions")
         expected = [len(piece), *pieces[0].shape[1:]]
         if list(piece.shape) != expected:
-            raise RuntimeError(f"Input tensor at index {index} has invalid shape {list(piece.shape)}, but expected {expected}")
+            raise RuntimeError(
+                f"Input tensor at index {index} has invalid shape {list(piece.shape)}, but expected {expected}"
+            )
     return torch.cat(list(pieces))

@@ -97,7 +97,9 @@ class Subject:
         feed = Feed(loader)
         if not feed.has_fixed_batch_size or row_count(feed.dataset) is None:
             return feed
-        return Feed(DataLoader(feed.dataset, per_device * self.gpus, collate_fn=loader.collate_fn, drop_last=feed.drops_last))
+        return Feed(
+            DataLoader(feed.dataset, per_device * self.gpus, collate_fn=loader.collate_fn, drop_last=feed.drops_last)
+        )
 
     # Calling the model
 
@@ -145,7 +147,12 @@ class Subject:
 
     def scene(self, stage: Stage, frames: list[Frame], error: BaseException | None) -> Scene:
         cell, use = self._unwritten_frame(), None
-        scene = Scene(self.notebook, [*filter(None, [cell]), *frames], error or NothingRaised(), foreseen=Foreseen(stage.is_evaluation))
+        scene = Scene(
+            self.notebook,
+            [*filter(None, [cell]), *frames],
+            error or NothingRaised(),
+            foreseen=Foreseen(stage.is_evaluation),
+        )
         if self.trainer is not None:
             run = TrainerRun(self.trainer, [Frame(self.notebook, "<frozen trainer>", 1, "train")], cell)
             scene.with_evidence(trainer_run=AboutToEvaluate.of(run) if stage.is_evaluation else run)

@@ -81,8 +81,8 @@ class Moves:
 
     def to_host(self, read: Operand) -> None:
         has_graph = any(isinstance(leaf, On) or leaf.requires_grad for leaf in _tensors(read.value))
-        is_detached = (
-            read.site.calls("detach", "argmax") or (read.site.enclosing(ast.With) and _without_gradients(read.site))
+        is_detached = read.site.calls("detach", "argmax") or (
+            read.site.enclosing(ast.With) and _without_gradients(read.site)
         )
         self._replace(read, ".detach().cpu()" if has_graph and not is_detached else ".cpu()")
 
