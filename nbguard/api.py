@@ -8,10 +8,17 @@ from nbguard.report import Report
 from nbguard.scene.notebook import Notebook
 
 
-def diagnose(failure: BaseException) -> Report:
-    """Diagnose an exception that still has its traceback. The report has no findings when nbguard does not know."""
+def diagnose(failure: BaseException | str) -> Report:
+    """Diagnose an exception that still has its traceback, or the text of a log, which is only read and never run.
+
+    The report has no findings when nbguard does not know.
+    """
+    if isinstance(failure, str):
+        from nbguard.logs import diagnose_text
+
+        return diagnose_text(failure)
     if not isinstance(failure, BaseException):
-        raise TypeError(f"diagnose() takes an exception, not {type(failure).__name__}")
+        raise TypeError(f"diagnose() takes an exception or a text, not {type(failure).__name__}")
     shell = get_ipython()
     if shell is not None:
         return engine.diagnose(failure, notebook_of(shell))

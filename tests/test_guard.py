@@ -108,7 +108,8 @@ def test_a_bad_value_never_reaches_the_device_or_the_weights(session, spoil, wra
     assert session["all(p.grad is None for p in model.parameters())"]
     session.must("torch.cuda.synchronize(); stopped, model = model, twin")
     session.must(
-        f"optimizer = torch.optim.SGD(model.parameters(), lr=0.1); ids, labels = ids[:{row // 8 * 8}], labels[:{row // 8 * 8}]"
+        "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)\n"
+        f"ids, labels = ids[:{row // 8 * 8}], labels[:{row // 8 * 8}]"
     )
     session.must(CLASSIFIER_LOOP)
     assert session["all(map(torch.equal, stopped.parameters(), model.parameters()))"]

@@ -125,7 +125,8 @@ for batch in DataLoader(blocks, batch_size=4, collate_fn=default_data_collator):
 
     # The optimizer now has state for the table, and `loss` holds a graph that knows its old shape.
     kernel.run(
-        "tokenizer.add_tokens(['<day>'])\nids = tokenizer('<day> one').input_ids\nblocks = [dict(input_ids=ids, labels=ids)] * 4"
+        "tokenizer.add_tokens(['<day>'])\nids = tokenizer('<day> one').input_ids\n"
+        "blocks = [dict(input_ids=ids, labels=ids)] * 4"
     )
     finding = kernel.fail(loop, "index out of range")
     assert (finding["facts"]["table_rows"], finding["facts"]["tokenizer_size"]) == (50257, 50258)
@@ -176,7 +177,8 @@ class Twins(nn.Module):
         mask = attention_mask.to(next(self.parameters()).dtype)[..., None]
         first, second = ((self.encoder(input_ids, attention_mask)[0] * mask).mean(1) for _ in range(2))
         scores = first @ second.T
-        return {{"loss": nn.functional.cross_entropy(scores, torch.arange(len(scores), device=scores.device)), "scores": scores}}
+        matches = torch.arange(len(scores), device=scores.device)
+        return {{"loss": nn.functional.cross_entropy(scores, matches), "scores": scores}}
 
 data = [tokenizer(text, return_token_type_ids=False) for text in texts[:13]]
 args = TrainingArguments("out", per_device_train_batch_size=4, **short_run)
@@ -198,7 +200,8 @@ trainer = Trainer(Twins(), args, train_dataset=data, processing_class=tokenizer)
 
 def test_minilm_under_sentence_transformer_trainer_with_new_tokens_and_then_a_tied_decoder(start):
     setup = f"""
-from sentence_transformers import SentenceTransformer, SentenceTransformerTrainer, SentenceTransformerTrainingArguments, losses
+from sentence_transformers import SentenceTransformer, SentenceTransformerTrainer, losses
+from sentence_transformers import SentenceTransformerTrainingArguments
 model = SentenceTransformer("{MINILM}", device="cpu")
 model.tokenizer.add_tokens(["<place>", "<when>"])
 texts[6] += " <place>"

@@ -170,7 +170,7 @@ class Joiner:
             "the largest": (max(parts), f"max({each})"),
             "the smallest": (min(parts), f"min({each})"),
         }
-        exact = [way for way, (value, _) in ways.items() if abs(value - whole) <= 1e-4 * abs(whole)]
+        exact = [way for way, (value, _) in ways.items() if abs(value - whole) <= 1e-4 * abs(float(whole))]
         if not isinstance(whole, float):
             way = next((way for way in exact if way != "averaged"), "summed")
         else:

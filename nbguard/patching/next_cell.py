@@ -56,7 +56,7 @@ class NextCell:
         return site.source is self.source and not any(done.contains(site) for done in self.finished)
 
     def can_edit(self, site: Site) -> bool:
-        """Whether an edit here can be written out. Ask this of lines that are only mended along with the failing one."""
+        """Whether an edit here can be written out. Ask this of lines that are mended along with the failing one."""
         try:
             self._unit(site)
         except CannotPatch:

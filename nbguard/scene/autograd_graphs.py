@@ -38,7 +38,8 @@ def trained_by(optimizer: Any) -> set[int]:
 
 def saved_by(node: Any) -> Iterator[Tensor]:
     """The tensors that a node still keeps for backward. Checkpointed ones are left out: reading them computes them."""
-    for name in _saved_names(type(node)):
+    kind: type = type(node)
+    for name in _saved_names(kind):
         try:
             raw = getattr(node, name)
             packed = raw if isinstance(raw, tuple) else (raw,)

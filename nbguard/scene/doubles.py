@@ -58,7 +58,7 @@ class Doubles:
             double = FunctionType(value.__code__, self.globals, value.__name__, value.__defaults__, value.__closure__)
             double.__kwdefaults__ = value.__kwdefaults__
             return double
-        if is_users(kind) and vars_of(value) and kind.__new__ is object.__new__:
+        if is_users(kind) and vars_of(value) and kind.__new__ is object.__new__:  # type: ignore[comparison-overlap]
             double = object.__new__(kind)
             vars(double).update({name: self.of(part) for name, part in vars_of(value).items()})
             return double

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from nbguard.scene.doubles import Doubles
 from nbguard.scene.nested import tensors
+from nbguard.scene.observed import ModelCall
 from nbguard.scene.operations import Operation, Recorder
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site
@@ -114,7 +117,11 @@ def _steps(scene: Scene) -> Iterator[Step]:
     if step := Step.find(scene):
         yield step
     for call in scene.observed.calls[-4:] if scene.observed else ():
-        yield Step(scene, call=lambda twin, call=call: twin.of(call.model)(*twin.of(call.args), **twin.of(call.kwargs)))
+        yield Step(scene, call=partial(_call_again, call))
+
+
+def _call_again(call: ModelCall, twin: Doubles) -> Any:
+    return twin.of(call.model)(*twin.of(call.args), **twin.of(call.kwargs))
 
 
 def _in_backward(losses: list[Tensor], parameters: list[Tensor], finder: _Finder) -> Origin | None:

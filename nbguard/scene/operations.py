@@ -139,7 +139,7 @@ def _is_in_place(name: str, kwargs: dict[str, Any]) -> bool:
 
 
 def _position(frame: FrameType, instruction: int) -> Any:
-    positions = getattr(frame.f_code, "co_positions", tuple)()  # from Python 3.11 on
+    positions: Any = getattr(frame.f_code, "co_positions", tuple)()  # from Python 3.11 on
     return next(islice(positions, instruction // 2, None), None)
 
 

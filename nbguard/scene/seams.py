@@ -84,7 +84,7 @@ def seams(parts: Sequence[Any], whole: Any, rows: Sequence[int], keys: Keys = ()
     tables = [table for part in parts if (table := entries(part)) is not None]
     if len(tables) < len(parts) or len(keys) > 5:
         return {keys: Seam("object", parts, whole)}
-    found = {}
+    found: dict[Keys, Seam] = {}
     for key in dict.fromkeys(key for table in tables for key in table):
         inner = [table.get(key, ABSENT) for table in tables]
         found |= seams(inner, (entries(whole) or {}).get(key, UNKNOWN), rows, (*keys, key))

@@ -153,12 +153,14 @@ class Preflight:
         assert stage.feed.epoch is not None
         done, total, deadline = 0, stage.feed.epoch.batches, time.monotonic() + settings.search_seconds
         try:
-            with progress(f"collating {stage.label}", total) as advance:
-                with unnoticed(*parts_of(stage.feed.dataset), stage.feed.loader.collate_fn):
-                    for done, _ in enumerate(self._load(stage, self._index_batches(stage)), start=1):
-                        if time.monotonic() > deadline:
-                            break
-                        advance(done)
+            with (
+                progress(f"collating {stage.label}", total) as advance,
+                unnoticed(*parts_of(stage.feed.dataset), stage.feed.loader.collate_fn),
+            ):
+                for done, _ in enumerate(self._load(stage, self._index_batches(stage)), start=1):
+                    if time.monotonic() > deadline:
+                        break
+                    advance(done)
         except Exception as error:
             self._explain(stage, error, [], f"batch {done + 1:,}")
         self.checked.append(f"{stage.label}: {done:,} of {counted(total, 'batch', 'batches')} can be collated")

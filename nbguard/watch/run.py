@@ -18,7 +18,6 @@ from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler, dat
 
 from nbguard.report import Finding
 from nbguard.report.status import RunState, RunStatus
-from nbguard.scene.lookups import Lookup
 from nbguard.scene.moments import Moment, running_frames
 from nbguard.scene.notebook import Notebook
 from nbguard.scene.observed import ModelCall, Observed
@@ -166,6 +165,7 @@ class WatchedRun:
         self._carried.after_backward()
         if step.is_in_depth and len(step.loss_nodes) > 4 * MOST_CALLS:  # the weights are updated by hand
             self._end_depth()
+        return None
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._is_examining or torch.compiler.is_compiling():

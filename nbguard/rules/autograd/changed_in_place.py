@@ -137,8 +137,8 @@ def _rewrite(tried: TriedEdits, site: Site | None) -> None:
             raise CannotPatch("the operator has no plain form")
         right = value.text if isinstance(value.node, _TIGHT) else f"({value.text})"
         tried.replace(statement, f"{target} = {target} {sign} {right}")
-    elif isinstance(statement.node, ast.Assign | ast.AugAssign):
-        _clone_first(tried, site.at(getattr(statement.node, "target", None) or statement.node.targets[0]))
+    elif isinstance(node := statement.node, ast.Assign | ast.AugAssign):
+        _clone_first(tried, site.at(node.target if isinstance(node, ast.AugAssign) else node.targets[0]))
     else:
         raise CannotPatch("the change is not spelt out")
 

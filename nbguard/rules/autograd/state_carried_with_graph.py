@@ -133,7 +133,7 @@ def _from_loop(scene: Scene, layer: object, read: Site) -> _Carried | None:
         return None
     named = [(name.text, Use(name, frame).value) for name in loop.find(ast.Name)]
     path = walk(named).get(id(layer))
-    return path and _Carried(read.text, read, loop.at(loop.node.body[0]), f"{path}.{read.node.attr}")
+    return _Carried(read.text, read, loop.at(loop.node.body[0]), f"{path}.{read.node.attr}") if path else None
 
 
 def _detach(scene: Scene, carried: list[_Carried]) -> Patch:

@@ -11,6 +11,7 @@ Compute the second loss after the first optimizer's step.
 """
 
 import textwrap
+from functools import partial
 
 from nbguard.patching.errors import attempts
 from nbguard.patching.next_cell import NextCell
@@ -35,7 +36,7 @@ def check(scene: Scene) -> Finding | None:
         optimizer = Use(call.at(getattr(call.node.func, "value", call.node.func)), frame).value
         stale = _computed_before(step, call, trained_by(optimizer)) if is_optimizer(optimizer) else []
         if stale:
-            patches = attempts(lambda stale=stale: _compute_again(scene, stale, backward))
+            patches = attempts(partial(_compute_again, scene, stale, backward))
             return Finding(
                 title=f"{code(call.text)} changes weights in place that {code(backward.text)} still needs",
                 cause=f"{code(stale[0].text)} ran before that step, with the old weights, and {code(step.result.text)} "

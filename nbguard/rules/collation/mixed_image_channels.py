@@ -37,7 +37,7 @@ def check(scene: Scene) -> Finding | None:
     if not collation:
         return None
     field = next((each for each in uneven_fields(collation) if each.mixes_channels and not each.mixes_sizes), None)
-    return field and _finding(collation, field)
+    return _finding(collation, field) if field else None
 
 
 def _finding(collation: Collation, field: Field) -> Finding:

@@ -58,7 +58,9 @@ _SHARD_ROWS = 100_000  # a corpus with more blocks than this is repacked in part
 
 def check(scene: Scene) -> Finding | None:
     blocks = scene.shared(find_blocks)
-    return blocks and _finding(scene, blocks.dataset, blocks.column, blocks.counts, blocks.size, blocks.is_complete)
+    if blocks is None:
+        return None
+    return _finding(scene, blocks.dataset, blocks.column, blocks.counts, blocks.size, blocks.is_complete)
 
 
 def _finding(

@@ -72,7 +72,7 @@ def _holding(value: Any, parts: set[int], depth: int = 0) -> Iterator[CodeType]:
 
 def call_through_self(scene: Scene, found: list[Bound]) -> Patch:
     """Edit each call of a kept function, so that it starts from the replica's own `self`."""
-    call, cell, texts = scene.replica_call, NextCell(scene), {}
+    call, cell, texts = scene.replica_call, NextCell(scene), dict[Site, str]()
     assert call is not None
     for method, modules in forward_code(scene, call.model).items():
         for site in self_attributes(method):

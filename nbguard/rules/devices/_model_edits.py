@@ -127,7 +127,8 @@ class ModelEdits:
         running = [f.locals for f in self.stray.scene.user_frames if f.site and f.site.scope == function]
         for name in names if running else ():
             is_rebound = any(_rebinds(assignment, name, site) for assignment in function.find(ast.Assign))
-            if is_tensor(value := running[0].get(name)) and value.device == needed and not is_rebound:
+            value: Any = running[0].get(name)
+            if is_tensor(value) and value.device == needed and not is_rebound:
                 return f"{name}.device"
         weights = {first_weight(module) for module in self.methods.get(function, ())}
         if len(weights) == 1 and (steps := weights.pop()):

@@ -172,7 +172,8 @@ def _of_peers(clash: Clash, may_list_parameters: bool) -> Iterator[str]:
 
 def _of_arguments(clash: Clash) -> Iterator[str]:
     for name in (site.node.arg for site in clash.site.scope.find(ast.arg)):
-        if is_tensor(value := clash.variables.get(name)) and value.device == clash.target:
+        value: Any = clash.variables.get(name)
+        if is_tensor(value) and value.device == clash.target:
             yield f"{name}.device"
     for peer in clash.peers:
         if is_module(peer.value) and root_name(peer.site.node) and (steps := first_weight(peer.value)):

@@ -11,6 +11,8 @@ the original's weights, which are on the first. Assigning to `model.forward` doe
 Define a real method instead, and choose between methods inside `forward`.
 """
 
+from types import TracebackType
+
 from nbguard.patching.errors import attempts
 from nbguard.patching.one_gpu import use_one_gpu
 from nbguard.patching.rebinding import rebind_replicas
@@ -29,7 +31,9 @@ def check(scene: Scene) -> Finding | None:
         return None
     found = bound_functions(call.model)
     running = {
-        frame.live.tb_frame.f_code for frame in scene.frames if frame.in_replica and hasattr(frame.live, "tb_frame")
+        frame.live.tb_frame.f_code
+        for frame in scene.frames
+        if frame.in_replica and isinstance(frame.live, TracebackType)
     }
     bound = next((one for one in found if running & one.codes), None)
     if bound is None:

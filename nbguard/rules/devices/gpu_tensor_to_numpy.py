@@ -56,7 +56,8 @@ def check(scene: Scene) -> Finding | None:
         patches=patches,
         advice=None
         if patches
-        else f"Compute this with torch. {code(first.text + '.detach().cpu()')} would run, but would cut off its gradient.",
+        else f"Compute this with torch. {code(first.text + '.detach().cpu()')} would run, "
+        "but would cut off its gradient.",
     )
 
 

@@ -4,7 +4,8 @@
 loss that was given class weights, and layers that are kept in a plain list or made inside `forward`. DataParallel does
 not move the model either: it expects to find it on the first of its GPUs.
 
-Move a model once it is complete, and keep lists of layers in an `nn.ModuleList`, which also lets the optimizer see them.
+Move a model once it is complete, and keep lists of layers in an `nn.ModuleList`, which also lets the optimizer see
+them.
 """
 
 from typing import Any

@@ -34,7 +34,8 @@ def check(scene: Scene) -> Finding | None:
     too = f" The same goes for {listed(map(code, others))}." if others else ""
     return Finding(
         title=stray.title,
-        cause=f"{code(stray.name)}{holding} {_source(stray)}, and {_never_moved(stray, needed)}{too} {_wrapper_note(stray)}".strip(),
+        cause=f"{code(stray.name)}{holding} {_source(stray)}, and {_never_moved(stray, needed)}{too} "
+        f"{_wrapper_note(stray)}".strip(),
         facts=stray.facts | ({"keys": keys[:12]} if keys else {}),
         patches=(patches := attempts(lambda: move_where_used(stray))),
         advice=None if patches else f"Move {code(stray.name)} to {needed} with `.to(…)`, and keep the result.",

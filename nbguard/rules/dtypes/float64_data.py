@@ -148,7 +148,7 @@ def _convert_variables(cell: NextCell) -> list[Tensor]:
     """Convert the whole float64 tensors that the code names and that exist before it trains."""
     converted, namespace = [], cell.scene.notebook.namespace
     for name, value in dict(cell.scene.mentioned).items():
-        if _is_double(value) and value.dim() and not value.requires_grad and namespace.get(name) is value:
+        if _is_double(value) and value.dim() and not value.requires_grad and value is namespace.get(name, ...):
             with contextlib.suppress(CannotPatch):
                 place = anchor(cell, value)
                 if place.name(value) == name and not _is_loop_variable(cell, name):

@@ -28,7 +28,7 @@ _ENCODERS = ("encode", "encode_plus", "batch_encode_plus")
 
 def shorten(overrun: Overrun) -> Patch | None:
     makers = (_truncate_when_tokenising, _lower_the_length, _split_windows, _truncate_rows)
-    return first_of(*(lambda make=make: make(overrun) for make in makers))  # type: ignore[misc]
+    return first_of(*(lambda make=make: make(overrun) for make in makers))
 
 
 def tokenizer_calls(overrun: Overrun) -> list[Site]:

@@ -69,8 +69,10 @@ class FedTable:
             yield from (column for column in columns(scene) if column.key == key)
         for call, place in self.calls:
             origin = origin_of(scene, call.at(call.node.args[0]))
-            part = place if origin and origin.part == ANY_PART else origin and origin.part
-            if origin and (origin.part is None or part is not None):
+            if origin is None:
+                continue
+            part = place if origin.part == ANY_PART else origin.part
+            if origin.part is None or part is not None:
                 found = (as_stored(scene, column) for column in delivered_columns(scene) if origin.is_in(column))
                 yield from (column if part is None else column.only(part) for column in found)
 

@@ -46,7 +46,7 @@ def check(scene: Scene) -> Finding | None:
         )
         advice = f"Make {code(alias.target)} a copy (`.clone()`) of {code(alias.value.text)}, and build the data again."
     makers = (_copy_first, _pad_with_pad_token, _pad_at_lookup, _pad_in_rows, _give_padding_a_row)
-    patch = first_of(*(lambda make=make: make(found) for make in makers))  # type: ignore[misc]
+    patch = first_of(*(lambda make=make: make(found) for make in makers))
     return fed.finding(title, cause, attempts(lambda: patch), advice)
 
 

@@ -210,7 +210,7 @@ def _of_call(scene: Scene, call: LossCall) -> Labels | None:
         return None
     statements = [frame.site.statement for frame in scene.user_frames[-1:] if frame.site]
     sites = [s for s in scene.shared(loss_sites) if s.function == call.function and s.call.statement in statements]
-    for site in sites or [None]:
+    for site in sites or (None,):
         if column := _column_holding(scene, call, in_batch - {ignored}, site):
             return Labels(scene, call.function, classes, ignored, column, site, in_batch)
     return Labels(scene, call.function, classes, ignored, None, next(iter(sites), None), in_batch)

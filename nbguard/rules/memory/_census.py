@@ -18,7 +18,7 @@ _HOLDERS = ("torch.Dataset", "transformers.BatchEncoding", "transformers.Cache",
 
 
 def tensors_held_by(value: Any) -> Iterator[Tensor]:
-    pending, seen = [value], set()
+    pending, seen = [value], set[int]()
     while pending and len(seen) < MOST_OBJECTS:
         thing = pending.pop()
         if id(thing) not in seen:

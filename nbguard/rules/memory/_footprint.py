@@ -20,7 +20,7 @@ _GRADIENTS_IN_FLIGHT = 3  # backward holds about this many tensors like the larg
 
 class _Meter(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.current = self.peak = self.largest = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

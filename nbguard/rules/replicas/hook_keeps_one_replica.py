@@ -61,7 +61,7 @@ def check(scene: Scene) -> Finding | None:
     layer = found.layer or type(found.wrapper.module).__name__
     rows = _batch_rows(scene, found)
     if scene.replica_call:
-        harm = f"All replicas share the hook, and it stores on the original model, so a replica's {code(name)} is not its own."
+        harm = f"All replicas share the hook, which stores on the original, so a replica's {code(name)} is not its own."
         names = ["_forward_hooks", *(site.node.attr for site in found.read.find(ast.Attribute))]
         patches = attempts(
             lambda: rebind_replicas(scene, names, "Give each replica its own hooks"), lambda: use_one_gpu(scene)
@@ -77,7 +77,8 @@ def check(scene: Scene) -> Finding | None:
         patches = attempts(lambda: _join_before_hooks(scene, found))
     return Finding(
         title=f"a forward hook runs on each GPU, and {code(name)} does not get the whole batch",
-        cause=f"DataParallel calls the hook {code(hook)} on {code(layer)} once on each of {gpus} GPUs, with that GPU's rows. {harm}",
+        cause=f"DataParallel calls the hook {code(hook)} on {code(layer)} once on each of {gpus} GPUs, "
+        f"with that GPU's rows. {harm}",
         facts={
             "variable": name,
             "hook": hook,

@@ -81,7 +81,8 @@ def check(scene: Scene) -> Finding | None:
         ),
         facts={"attribute": lost.name, "set_in": function, "read_as": read, "gpus": gpus},
         patches=attempts(lambda: _keep_state(scene, lost)),
-        advice=f"The lasting remedy is to return {code(lost.name)} from `forward`, so that it is gathered like any other output.",
+        advice=f"The lasting remedy is to return {code(lost.name)} from `forward`, "
+        "so that it is gathered like any other output.",
         figure=Grid((lost.name,), (*lanes, Lane("original", None, (Remark(left.replace("`", ""), faulty=True),)))),
     )
 

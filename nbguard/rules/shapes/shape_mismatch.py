@@ -14,6 +14,7 @@ was made; `%%shapes` shows every module's shapes for one step.
 import ast
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -125,7 +126,7 @@ def _parts(site: Site) -> list[Site]:
         case ast.Compare(left=left, comparators=[right]) | ast.Subscript(value=left, slice=right):
             nodes = [left, right]
         case ast.Call(func=function, args=args):
-            receiver = getattr(function, "value", None)
+            receiver: Any = getattr(function, "value", None)
             is_tensor_method = receiver is not None and hasattr(Tensor, getattr(function, "attr", ""))
             own = [receiver] if is_tensor_method and ast.unparse(receiver) not in ("torch", "F", "self") else []
             nodes = [*own, *(node for arg in args for node in getattr(arg, "elts", [arg]))]

@@ -64,9 +64,10 @@ def _finding(scene: Scene, model: nn.Module, wanted: str, asked_by: str, found: 
     instead = f"autocast to {code(_name(found))}" if found else "no autocast at all"
     return Finding(
         severity="warning",
-        title=f"mixed precision is {f'{_name(found)}, not {wanted},' if found else 'off'} inside the DataParallel replicas",
-        cause=f"{asked_by} asks for {code(wanted)}, but each replica runs in a thread of its own, and there the model's "
-        f"layers found {instead}.",
+        title=f"mixed precision is {f'{_name(found)}, not {wanted},' if found else 'off'} "
+        "inside the DataParallel replicas",
+        cause=f"{asked_by} asks for {code(wanted)}, but each replica runs in a thread of its own, and there the "
+        f"model's layers found {instead}.",
         facts={"asked_for": wanted, "in_replicas": _name(found) if found else "float32"},
         patches=patches,
         advice=None

@@ -39,8 +39,8 @@ def check(scene: Scene) -> Finding | None:
     return Finding(
         severity="warning",
         title="the gradients are never cleared: `zero_grad` is not called between steps",
-        cause=f"At step {step.step:,}, {code(name)} applies the gradients of step {step.step - 1:,} again, with the new "
-        f"ones added on top, and so on for the rest of the run.{why}",
+        cause=f"At step {step.step:,}, {code(name)} applies the gradients of step {step.step - 1:,} again, with the "
+        f"new ones added on top, and so on for the rest of the run.{why}",
         facts={"optimizer": name, "step": step.step},
         patches=patches,
         advice=None if patches else f"Call {code(name + '.zero_grad()')} after every {code(name + '.step()')}.",

@@ -57,8 +57,9 @@ def check(scene: Scene) -> Finding | None:
     return Finding(
         severity="warning",
         title=f"{names} {agreeing(len(layers), 'is', 'are')} newer than the optimizer, and never trained",
-        cause=f"The optimizer {holder} holds {counted(len(orphans), 'tensor')} that {agreeing(len(orphans), 'is', 'are')} "
-        f"no longer in the model, and none of those of {names}. It was made before the replacement.",
+        cause=f"The optimizer {holder} holds {counted(len(orphans), 'tensor')} that "
+        f"{agreeing(len(orphans), 'is', 'are')} no longer in the model, and none of those of {names}. "
+        "It was made before the replacement.",
         facts={"layers": [scene.name_of(layer) for layer in layers[:5]], "stale_tensors": len(orphans)},
         patches=patches,
         advice=None if patches else "Make the optimizer, and any scheduler, after the layer is replaced.",
@@ -69,7 +70,7 @@ def _parameters(optimizer: Any) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def _replaced(scene: Scene, orphans: list[Tensor], trained: set[int]) -> list[nn.Module]:
+def _replaced(scene: Scene, orphans: list[nn.Parameter], trained: set[int]) -> list[nn.Module]:
     """The untrained layers that took the orphans' place, as against a backbone that was never meant to be trained."""
     untrained = [layer for model in scene.models for layer in _untrained(model, trained)]
     assigned = _assigned_children(scene)
@@ -100,7 +101,7 @@ def _assigned_children(scene: Scene) -> set[str]:
         for site in source.root.find(ast.Assign):
             if isinstance(site.node.value, ast.Call) and getattr(site.scope.node, "name", "") != "__init__":
                 found |= {_last_step(site.at(target)) for target in site.node.targets}
-    return found
+    return {name for name in found if name}
 
 
 def _last_step(target: Site) -> str | None:

@@ -84,8 +84,9 @@ def _finding(scene: Scene, call: ModelCall, padding: Tensor, pad: int, is_masked
     return Finding(
         severity="warning",
         title=f"{padded / labelled:.0%} of the labels are padding, so the model mostly learns to pad",
-        cause=f"In the first batch, rows are padded to {width:,} tokens, and {padded:,} of the {labelled:,} `labels` that "
-        f"count are the pad token, id {pad}. Padding is left out of the loss only where its label is -100.",
+        cause=f"In the first batch, rows are padded to {width:,} tokens, and {padded:,} of the {labelled:,} "
+        f"`labels` that count are the pad token, id {pad}. "
+        "Padding is left out of the loss only where its label is -100.",
         facts={"padding_labels": padded, "labels": labelled, "block_size": width, "pad_token_id": pad},
         patches=patches,
         advice=None if patches else "Set `labels` to -100 wherever `attention_mask` is 0.",

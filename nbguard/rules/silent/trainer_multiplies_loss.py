@@ -58,7 +58,7 @@ def _ignores_keyword(call: ModelCall) -> bool:
     for count in (8, 16):
         with probing(call.model.get_submodule("module")) as model:  # both calls draw the same random numbers
             losses.append(model(*call.args, **{**kwargs, _KEYWORD: torch.tensor(count, device=device)})["loss"])
-    return bool(torch.allclose(*losses, rtol=1e-3))
+    return bool(torch.allclose(losses[0], losses[1], rtol=1e-3))
 
 
 def _stop_passing(scene: Scene) -> Patch:

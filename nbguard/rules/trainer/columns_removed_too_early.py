@@ -31,7 +31,9 @@ from nbguard.scene.scene import Scene
 def check(scene: Scene) -> Finding | None:
     key = missing_key(scene)
     columns = scene.shared(Columns.of) if key or scene.says(*NO_COLUMNS) else None
-    if columns is None or not columns.removed or (key and key not in columns.removed) or scene.shared(LostColumns.of):
+    if columns is None or not columns.removed or (key and key not in columns.removed):
+        return None
+    if scene.shared(LostColumns.of) is not None:
         return None
     read = _names_read(columns)
     made = [name for name in columns.first_row if name in columns.accepted and name not in columns.stored]

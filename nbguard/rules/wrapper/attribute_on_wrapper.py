@@ -60,7 +60,8 @@ def check(scene: Scene) -> Finding | None:
     asked = "indexing" if name == _INDEXING else code(name)
     return Finding(
         title=f"{asked} is on the model inside the DataParallel wrapper",
-        cause=f"{why} The wrapper passes on calls but no attributes: {asked} belongs to the {model} in {code(shown + '.module')}.",
+        cause=f"{why} The wrapper passes on calls but no attributes: "
+        f"{asked} belongs to the {model} in {code(shown + '.module')}.",
         facts={"variable": shown, "attribute": name, "model": model, "gpus": len(wrapper.device_ids)},
         patches=attempts(lambda: _ask_inside(scene, wrapper, name, holder, is_library=own is None)),
         advice=None if holder else f"Give the library {code(shown + '.module')} in place of the wrapper.",

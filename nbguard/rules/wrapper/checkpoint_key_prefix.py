@@ -87,8 +87,9 @@ def check(scene: Scene) -> Finding | None:
     return Finding(
         title="the checkpoint's keys and the model's differ by DataParallel's `module.` prefix",
         cause=(
-            f"The checkpoint has {code(old)} where {code(name)} expects {code(new)}. {_reason(old, new, name, mangled)} "
-            f"{len(load.changed):,} of {counted(len(own), 'key')} differ in this way; `strict=False` would load none of them."
+            f"The checkpoint has {code(old)} where {code(name)} expects {code(new)}. "
+            f"{_reason(old, new, name, mangled)} {len(load.changed):,} of {counted(len(own), 'key')} "
+            "differ in this way; `strict=False` would load none of them."
         ),
         facts={
             "model": name,
@@ -132,7 +133,7 @@ def _matched(saved: Mapping[str, Any], own: Mapping[str, Any], simplified: Any) 
 
 def _reason(old: str, new: str, name: str, mangled: object) -> str:
     if mangled:
-        return '`replace("module.", "")` took off the prefix that DataParallel added, but also cut into a layer\'s own name.'
+        return '`replace("module.", "")` took off DataParallel\'s prefix, but also cut into a layer\'s own name.'
     was_wrapped = old.count(PREFIX) > new.count(PREFIX)
     part = _wrapped_part(old if was_wrapped else new)
     if was_wrapped:
