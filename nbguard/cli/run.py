@@ -9,6 +9,7 @@ from pathlib import Path
 
 from nbguard import virtual
 from nbguard.cli.terminal import Refusal, as_json, cannot, patch_heading, terminal_text, write
+from nbguard.distributed.script_rank import as_rank
 from nbguard.report import Patch, Report, display
 from nbguard.scripts.diffs import diff_folder, encoding_of, with_diffs
 from nbguard.scripts.flags import is_flags
@@ -33,7 +34,8 @@ def main(options: argparse.Namespace) -> int:
             virtual.enable(options.gpus)
         except (ValueError, virtual.VirtualGpuError) as refusal:
             raise Refusal(str(refusal)) from None
-    return run_script(script, printer(script, json_file), _guarded() if options.guard else None)
+    watch = _guarded() if options.guard else Watch()
+    return run_script(script, *as_rank(script, printer(script, json_file), watch, is_guarded=options.guard))
 
 
 def _guarded() -> Watch:

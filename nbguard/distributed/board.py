@@ -104,7 +104,7 @@ def _connect() -> Any:
 
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-        return dist.TCPStore(host, port, is_master=False, timeout=_STORE_TIMEOUT, wait_for_workers=False)
+        return dist.TCPStore(host, port, is_master=False, timeout=_STORE_TIMEOUT, wait_for_workers=False)  # type: ignore[attr-defined]
     if not dist.is_initialized():
         return None
     store = dist.distributed_c10d._get_default_store()

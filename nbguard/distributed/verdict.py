@@ -105,7 +105,8 @@ def waiting_note(notebook: Notebook, ranks: Ranks, patience: float) -> str | Non
     doing = "has finished" if late.phase == "finished" else f"is at {place_text(notebook, late.place)}"
     note = (
         f"rank {waiting.rank} has waited {duration(waiting.still_seconds)} in {code(waiting.inside)} "
-        f"({place_text(notebook, waiting.place)}) for rank {late.rank}, which {doing} after {counted(late.steps, 'step')}"
+        f"({place_text(notebook, waiting.place)}) for rank {late.rank}, "
+        f"which {doing} after {counted(late.steps, 'step')}"
     )
     loop = waiting.loops[-1] if waiting.loops else None
     theirs = late.loop(loop.key) if loop else None

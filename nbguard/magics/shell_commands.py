@@ -31,7 +31,7 @@ _LAUNCHER = Path(scripts.__file__).with_name("launcher.py")
 @contextlib.contextmanager
 def diagnosing_shell_commands(shell: InteractiveShell) -> Iterator[None]:
     """Meanwhile, a `!python script.py` that fails gets a report under its output."""
-    system = shell.system
+    system: Callable[[str], Any] = shell.system
 
     def diagnosing_system(cmd: str) -> Any:
         expanded = shell.var_expand(cmd, depth=1)

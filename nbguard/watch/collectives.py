@@ -35,7 +35,9 @@ _POINT_TO_POINT = ("send", "recv", "send_object_list", "recv_object_list", "batc
 
 
 class Collectives:
-    def __init__(self, waiting: Waiting, before: Callable[[Collective], None], on_leaving: Callable[[], None]) -> None:
+    def __init__(
+        self, waiting: Waiting, before: Callable[[Collective], None], on_leaving: Callable[[], object]
+    ) -> None:
         self._waiting, self._before, self._on_leaving = waiting, before, on_leaving
         self._lock = threading.RLock()  # another thread counts, and must not hold the group while it is destroyed
         self._count = self._ordinal = 0

@@ -39,7 +39,7 @@ class _Reading:
 
 
 class RankProgress:
-    def __init__(self, waiting: Waiting, on_new_loop: Callable[[], None], on_pass: Callable[[LoaderPass], None]):
+    def __init__(self, waiting: Waiting, on_new_loop: Callable[[], object], on_pass: Callable[[LoaderPass], None]):
         self._waiting, self._on_new_loop, self._on_pass = waiting, on_new_loop, on_pass
         self.tally = Tally()
         self.backwards = 0

@@ -20,7 +20,21 @@ from nbguard.scene.source import SCOPES, Site, called_name
 from nbguard.scene.values import evaluate
 
 _STARTING = frozenset(
-    ["current_device", "current_stream", "get_device_capability", "get_device_name", "get_device_properties", "get_rng_state", "init", "is_bf16_supported", "mem_get_info", "set_device", "synchronize", "FloatTensor", "LongTensor"]
+    [
+        "current_device",
+        "current_stream",
+        "get_device_capability",
+        "get_device_name",
+        "get_device_properties",
+        "get_rng_state",
+        "init",
+        "is_bf16_supported",
+        "mem_get_info",
+        "set_device",
+        "synchronize",
+        "FloatTensor",
+        "LongTensor",
+    ]
 )
 _LAUNCHERS = ("notebook_launcher", "start_processes", "elastic_launch")
 
