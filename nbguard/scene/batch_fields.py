@@ -1,6 +1,7 @@
 """Which field of the data an expression holds, read from the code alone, so that it needs no value from a GPU."""
 
 import ast
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -42,7 +43,10 @@ def value_at(scene: Scene, site: Site) -> Any:
     """An expression's value: in its function's frame if that is running, and else from the globals and its object."""
     frames = [frame for frame in scene.user_frames if frame.site and frame.site.scope == site.scope and frame.locals]
     if frames:
-        return evaluate(site.node, frames[-1].variables)
+        # Before Python 3.12 a comprehension has a frame of its own, without its function's other variables.
+        calls = [frame for frame in frames if not frame.function.endswith(("comp>", "expr>"))][-1:]
+        inner = frames[frames.index(calls[0]) :] if calls else frames[-1:]
+        return evaluate(site.node, ChainMap(*(dict(frame.locals) for frame in reversed(inner)), inner[0].globals))
     variables = dict(site.source.globals)
     if isinstance(site.scope.node, FUNCTIONS):
         own = {name.node.id for name in site.scope.find(ast.Name) if isinstance(name.node.ctx, ast.Store)}

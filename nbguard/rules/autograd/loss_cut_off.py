@@ -15,7 +15,7 @@ import ast
 
 import torch
 
-from nbguard.patching.errors import attempts, first_of
+from nbguard.patching.errors import CannotPatch, attempts, first_of
 from nbguard.patching.next_cell import NextCell
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code
@@ -103,15 +103,21 @@ def _recording_is_off(scene: Scene, step: Step) -> Finding | None:
         cause="Autograd records nothing, so the loss has no graph although the model has trainable parameters."
         + ("" if blocks else " Outside a `with` block, that call holds until it is undone."),
         facts={"grad_enabled": False},
-        patches=attempts(lambda: _switch_on(scene, blocks)),
+        patches=attempts(lambda: _switch_on(step, blocks)),
     )
 
 
-def _switch_on(scene: Scene, blocks: list[Site]) -> Patch | None:
-    cell = NextCell(scene)
+def _switch_on(step: Step, blocks: list[Site]) -> Patch:
+    cell = NextCell(step.scene)
+    switch = f"{cell.imported('torch')}.set_grad_enabled(True)"
     for block in blocks:
         cell.replace(block, f"{cell.imported('torch')}.enable_grad()")
-    if not blocks:
-        cell.insert_before(cell.failing, f"{cell.imported('torch')}.set_grad_enabled(True)")
+    is_undone = any(part.calls("set_grad_enabled") for part in step.scene.running_code)
+    if not blocks and not is_undone:
+        cell.open_with(switch)
+    elif not blocks:  # the cell switches them off itself, perhaps in every epoch
+        if step.result is None:
+            raise CannotPatch("a library runs the step")
+        cell.insert_before([*step.statements, step.result][0], switch)
     checked = "with gradients on, the loss of the failing batch reaches the weights"
     return cell.patch("Switch gradients on", safety="safe", effect="Autograd records the step.", checked=checked)

@@ -6,6 +6,8 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import continue_training
 from nbguard.report import Patch, Safety
 from nbguard.report.figures import Grid, Lane, Shape
+from nbguard.scene.layer_calls import layer_calls
+from nbguard.scene.nested import map_tensors
 from nbguard.scene.scene import Scene
 from nbguard.scene.step_replay import Replay, Step
 
@@ -14,11 +16,21 @@ RESHAPES = ("view", "reshape")
 
 def failed_replay(scene: Scene) -> tuple[Step, Replay] | None:
     """The failed step and its operations, if running it again gives the same error."""
-    for step in filter(None, (scene.shared(Step.find), Step.of_forward(scene))):
+    for step in filter(None, (_of_replica(scene), scene.shared(Step.find), Step.of_forward(scene))):
         done = step.replay()
         if done.error is not None and str(done.error) == scene.message:
             return step, done
     return None
+
+
+def _of_replica(scene: Scene) -> Step | None:
+    """The failed replica's share of the batch, run through the model itself. The whole batch has other shapes."""
+    calls = (call for call in scene.shared(layer_calls) if getattr(call.module, "_is_replica", False))
+    failed, wrapper = next(calls, None), scene.replica_call
+    if failed is None or wrapper is None:
+        return None
+    args, kwargs = map_tensors(lambda tensor: tensor.to(wrapper.devices[0]), (failed.args, failed.kwargs))
+    return Step(scene, call=lambda twin: twin.of(wrapper.model)(*twin.of(args), **twin.of(kwargs)))
 
 
 def spelt(sizes: Iterable[int]) -> str:

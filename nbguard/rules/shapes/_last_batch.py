@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from nbguard.patching.data import first_rows
 from nbguard.patching.errors import CannotPatch
@@ -10,23 +11,53 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import TrainerEditor
 from nbguard.patching.tried_edits import TriedEdits
 from nbguard.report import Patch
-from nbguard.report.wording import counted
+from nbguard.report.wording import counted, summed
 from nbguard.rules.shapes._evidence import RESHAPES, finish
 from nbguard.scene.layer_calls import layer_calls
+from nbguard.scene.rows import row_count
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import FUNCTIONS, Site, called_name
 from nbguard.scene.step_code import evaluation_statement
+from nbguard.scene.tracing import Use
 
 _MAKERS = ("zeros", "ones", "randn", "empty", "new_zeros", "expand", "repeat")
 
 
+@dataclass(frozen=True)
+class ShortBatch:
+    """Rows that the batch size does not divide."""
+
+    rows: int
+    size: int
+
+    @property
+    def last(self) -> int:
+        return self.rows % self.size
+
+
+def short_batch(scene: Scene) -> ShortBatch | None:
+    """Of the failing loader, or of a loop that cuts its own batches with `range(0, rows, size)` or `split(size)`."""
+    if feed := scene.feed:
+        is_short = feed.epoch and feed.batch_size and min(feed.epoch.sizes, default=feed.batch_size) < feed.batch_size
+        return ShortBatch(feed.epoch.rows, feed.batch_size) if is_short and feed.epoch and feed.batch_size else None
+    for frame in reversed(scene.user_frames):
+        loop = frame.site.enclosing(ast.For) if frame.site else None
+        for call in loop.at(loop.node.iter).calls("range", "split") if loop else ():
+            size = Use(call.at(call.node.args[-1]), frame).value if call.node.args else None
+            for rows in filter(None, map(row_count, scene.datasets)):
+                if type(size) is int and 1 < size < rows and rows % size:
+                    return ShortBatch(rows, size)
+    return None
+
+
 def describe_batch(scene: Scene, rows: int) -> tuple[str, dict[str, int]]:
     """Where a batch of this size comes from, as a clause and as facts."""
-    feed = scene.feed
-    epoch = feed.epoch if feed else None
-    if feed and epoch and feed.batch_size and rows != feed.batch_size and rows in epoch.sizes:
-        clause = f"{epoch.rows:,} rows in batches of {feed.batch_size:,} leave {rows:,} for the last batch"
-        return clause, {"rows": epoch.rows, "batch_size": feed.batch_size, "last_batch": rows}
+    if (call := scene.replica_call) and rows in call.rows:
+        clause = f"DataParallel splits the batch of {sum(call.rows):,} into {summed(call.rows)}, one part for each GPU"
+        return clause, {"batch_rows": sum(call.rows), "replica_rows": rows}
+    if (short := short_batch(scene)) and short.last == rows:
+        clause = f"{short.rows:,} rows in batches of {short.size:,} leave {rows:,} for the last batch"
+        return clause, {"rows": short.rows, "batch_size": short.size, "last_batch": rows}
     return f"This batch has {counted(rows, 'row')}", {"batch_rows": rows}
 
 
@@ -42,6 +73,8 @@ def drop_last_batch(scene: Scene, rows: int) -> Patch | None:
     feed = scene.feed
     epoch = feed.epoch if feed else None
     if not (feed and epoch and feed.batch_size) or is_evaluating(scene) or epoch.sizes != (feed.batch_size, rows):
+        return None
+    if scene.replica_call:  # each GPU's part of a full batch is short too
         return None
     cell, kept = NextCell(scene), epoch.rows - rows
     if scene.trainer_run:

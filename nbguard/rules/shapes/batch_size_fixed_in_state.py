@@ -42,7 +42,7 @@ def fit_state(state, rows):
 
 
 def check(scene: Scene) -> Finding | None:
-    if not scene.says("Expected hidden", "doesn't match hidden") or scene.replica_call:
+    if not scene.says("Expected hidden", "doesn't match hidden"):
         return None
     call = next((c for c in scene.shared(layer_calls) if isinstance(c.module, nn.RNNBase | nn.RNNCellBase)), None)
     states = list(tensors([call.args[1:], call.kwargs.get("hx")]).values()) if call else []
@@ -73,6 +73,8 @@ def _is_batch(scene: Scene, call: LayerCall, rows: int, state: tuple[int, ...]) 
     assert call.input is not None
     if isinstance(module, nn.RNNBase) and state[0] != module.num_layers * (1 + module.bidirectional):
         return False
+    if wrapper := scene.replica_call:  # a state that is passed in was split with the batch, which is another fault
+        return rows in wrapper.rows and not any(t.shape == state for given in wrapper.inputs for t in given.values())
     if scene.feed and scene.feed.epoch:
         return rows in scene.feed.epoch.sizes
     return state[-2] not in call.input.shape[:-1]
@@ -102,7 +104,7 @@ def _make_to_size(scene: Scene, state: Use | None, fixed: int, rows: int) -> Pat
 
 def _fit(scene: Scene, call: LayerCall, dim: int, rows: int) -> Patch | None:
     state, given = (call.use.argument("hx", 1), call.use.argument("input", 0)) if call.use else (None, None)
-    if state is None or given is None:
+    if state is None or given is None or scene.replica_call:
         return None
     tried = TriedEdits(cell := NextCell(scene))
     # Running the input's expression twice could draw random numbers twice.

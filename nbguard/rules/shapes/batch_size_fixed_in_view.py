@@ -11,109 +11,161 @@ from the tensor itself, with `x.flatten(1)` or `x.view(x.size(0), -1)`.
 """
 
 import ast
+import re
+from dataclasses import dataclass
 
-from nbguard.patching.errors import attempts, first_of
+from nbguard.patching.errors import CannotPatch, attempts, first_of
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.syntax import operand
 from nbguard.patching.tried_edits import TriedEdits
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, counted
 from nbguard.rules.shapes._evidence import RESHAPES, failed_replay, finish, shapes_figure, spelt
-from nbguard.rules.shapes._last_batch import describe_batch, drop_last_batch, size_arguments, use_real_rows
-from nbguard.scene.operations import Operation
+from nbguard.rules.shapes._last_batch import describe_batch, drop_last_batch, short_batch, size_arguments, use_real_rows
+from nbguard.scene.batch_fields import last_binding, without_moves
+from nbguard.scene.kinds import is_tensor
+from nbguard.scene.nested import tensors
+from nbguard.scene.operations import Operation, Sizes
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site, called_name
+from nbguard.scene.step_code import earlier_in_step, writes
 from nbguard.scene.step_replay import Step
+from nbguard.scene.tracing import Use
 
 _SYMPTOMS = ("is invalid for input of size", "cannot be multiplied", "batch_size", "must match the size", "arget size")
 
 
+@dataclass
+class _Fixed:
+    """A reshape that asks for `size` rows of a batch that has `rows`."""
+
+    call: Site
+    size: int
+    rows: int
+    before: Sizes | None = None
+    after: Sizes | None = None  # None if the call itself failed, or its result is gone
+    step: Step | None = None  # None for a call that makes the batch, which cannot be run twice
+
+    @property
+    def spelling(self) -> Site:
+        return size_arguments(self.call)[0]
+
+
 def check(scene: Scene) -> Finding | None:
-    if not scene.says(*_SYMPTOMS, "channels instead", "must be equal to input_size") or scene.replica_call:
+    if not scene.says(*_SYMPTOMS, "channels instead", "must be equal to input_size"):
         return None
+    found = _in_the_step(scene) or _in_the_loop(scene)
+    return _finding(scene, found) if found else None
+
+
+def _in_the_step(scene: Scene) -> _Fixed | None:
     step, done = scene.shared(failed_replay) or (None, None)
-    if step is None or done is None:
-        return None
-    rows = _batch_rows(scene, done.operations)
-    for view in done.operations if rows else ():
-        if (size := _fixed_size(scene, view, rows)) is not None:
-            return _finding(scene, step, view, size, rows)
+    rows = _batch_rows(scene, done.operations) if done else 0
+    for view in done.operations if done and rows else ():
+        if view.name not in RESHAPES or len(view.numbers) < 2 or view.numbers[0] in (-1, rows):
+            continue
+        if view.site and view.inputs[0][0] % rows == 0 and _is_batch_size(scene, view.site, view.numbers[0]):
+            return _Fixed(view.site, view.numbers[0], rows, view.inputs[0], view.output, step)
     return None
 
 
 def _batch_rows(scene: Scene, operations: list[Operation]) -> int:
     leading = [op.inputs[0][0] for op in operations if op.inputs and op.inputs[0] and op.name != "__getitem__"]
     epoch = scene.feed.epoch if scene.feed else None
-    return next((size for size in leading if epoch is None or size in epoch.sizes), 0)
+    sizes = scene.replica_call.rows if scene.replica_call else epoch.sizes if epoch else leading
+    return next((size for size in leading if size in sizes), 0)
 
 
-def _fixed_size(scene: Scene, view: Operation, rows: int) -> Site | None:
-    """The first size of a reshape, if it is some batch size but not this batch's."""
-    if view.name not in RESHAPES or len(view.numbers) < 2 or view.numbers[0] in (-1, rows):
-        return None
-    if view.site is None or called_name(view.site.node) not in RESHAPES or not size_arguments(view.site):
-        return None
-    size, fixed = size_arguments(view.site)[0], view.numbers[0]
-    if not isinstance(size.node, ast.Name | ast.Attribute | ast.Constant) or view.inputs[0][0] % rows:
-        return None
-    is_batch_size = any(feed.batch_size == fixed for feed in scene.feeds)
-    is_named_so = "batch" in size.text.lower() or size.text.lower().rpartition(".")[2] in ("bs", "b", "bsz")
-    is_stride = any(call.node.args[-1:] and call.at(call.node.args[-1]).text == size.text for call in _strides(scene))
-    return size if is_batch_size or is_named_so or is_stride else None
+def _is_batch_size(scene: Scene, call: Site, value: int) -> bool:
+    """Whether the first size of a reshape, which has this value, is a setting for the batch size."""
+    sizes = size_arguments(call) if called_name(call.node) in RESHAPES else []
+    if len(sizes) < 2 or not isinstance(sizes[0].node, ast.Name | ast.Attribute | ast.Constant):
+        return False
+    name, short = sizes[0].text.lower(), short_batch(scene)
+    is_named_so = "batch" in name or name.rpartition(".")[2] in ("bs", "b", "bsz")
+    is_used_so = value in (short and short.size, *(feed.batch_size for feed in scene.feeds))
+    return (is_named_so or is_used_so) and not _is_measured(sizes[0])
 
 
-def _strides(scene: Scene) -> list[Site]:
-    """The calls by which a loop with no loader cuts its batches."""
-    return [call for part in scene.running_code for call in part.calls("range", "split") if not scene.feed]
+def _is_measured(size: Site) -> bool:
+    """As after `batch_size = x.size(0)`."""
+    target = last_binding(size) if isinstance(size.node, ast.Name) else None
+    return target is not None and bool(re.search(r"\.size\(|\.shape|len\(", target.statement.text.partition("\n")[0]))
 
 
-def _finding(scene: Scene, step: Step, view: Operation, size: Site, rows: int) -> Finding:
-    assert view.site is not None
-    fixed, given = view.numbers[0], view.inputs[0]
-    batches, facts = describe_batch(scene, rows)
-    call = f"{view.name}({', '.join(part.text for part in size_arguments(view.site))})"
-    outcome = f"regroups {spelt(given)} as {spelt(view.output)}, mixing samples" if view.output else None
-    edit = first_of(lambda: _infer_size(scene, step, view, size, rows), lambda: _measure(scene, step, size, rows))
+def _in_the_loop(scene: Scene) -> _Fixed | None:
+    short = short_batch(scene)
+    for frame in scene.user_frames if short else ():
+        loop = frame.site.enclosing(ast.For) if frame.site else None
+        if short is None or frame.site is None or loop is None:
+            continue
+        held = tensors([frame.variables.get(name) for name in writes(loop)]).values()
+        if not any(part is not None and part.shape[:1] == (short.last,) for t in held for part in (t, t._base)):
+            continue
+        for call in (call for part in (*earlier_in_step(frame.site), frame.site) for call in part.calls(*RESHAPES)):
+            if _is_batch_size(scene, call, short.size) and Use(size_arguments(call)[0], frame).value == short.size:
+                given = Use(without_moves(call.at(call.node.func.value)), frame).value
+                shape = tuple(given.shape) if is_tensor(given) else ()
+                if shape[:1] == (short.last,):
+                    return _Fixed(call, short.size, short.last, before=shape)
+                return _Fixed(call, short.size, short.last, after=shape or None)
+    return None
+
+
+def _finding(scene: Scene, found: _Fixed) -> Finding:
+    batches, facts = describe_batch(scene, found.rows)
+    call = code(f"{called_name(found.call.node)}({', '.join(part.text for part in size_arguments(found.call))})")
+    outcome = f"cannot regroup {spelt(found.before) if found.before else 'the values'}"
+    if found.after:
+        outcome = f"regroups {spelt(found.before) if found.before else 'them'} as {spelt(found.after)}, mixing samples"
+    edit = first_of(lambda: _infer_size(scene, found), lambda: _measure(scene, found))
+    whose = "each GPU's part" if scene.replica_call else "this batch"
+    lanes = [("before", found.before, ()), ("after", found.after, (0,))]
     return Finding(
-        title=f"{code(call)} fixes the batch size at {fixed:,}, and this batch has {counted(rows, 'row')}",
-        cause=f"{batches}. {code(call)} still asks for {fixed:,}, so it "
-        f"{outcome or f'cannot regroup {spelt(given)}'}. The layers' sizes are not at fault.",
-        facts={**facts, "fixed_size": fixed, "expression": size.text, "input_shape": list(given)},
-        patches=attempts(lambda: edit, lambda: drop_last_batch(scene, rows)),
-        advice=None
-        if edit
-        else f"Write the tensor's own batch size, as in `x.size(0)`, in place of {code(size.text)}.",
-        location=view.site.location,
-        figure=shapes_figure(("before", given, ()), (f"after {view.name}", view.output or view.numbers, (0,))),
+        title=f"{call} fixes the batch size at {found.size:,}, and {whose} has {counted(found.rows, 'row')}",
+        cause=f"{batches}. {call} still asks for {found.size:,}, so it {outcome}. The layers' sizes are not at fault.",
+        facts={**facts, "fixed_size": found.size, "expression": found.spelling.text},
+        patches=attempts(lambda: edit, lambda: drop_last_batch(scene, found.rows)),
+        advice=None if edit else f"Write the tensor's own `size(0)` in place of {code(found.spelling.text)}.",
+        location=found.call.location,
+        figure=shapes_figure(
+            ("rows in the batch", (found.rows,), ()), *((name, shape, dims) for name, shape, dims in lanes if shape)
+        ),
     )
 
 
-def _infer_size(scene: Scene, step: Step, view: Operation, size: Site, rows: int) -> Patch:
+def _infer_size(scene: Scene, found: _Fixed) -> Patch:
     """Mend this call, and every other that begins with the same expression."""
-    assert view.site is not None
     tried = TriedEdits(NextCell(scene))
-    calls = [call for part in scene.running_code for call in part.calls(*RESHAPES, nested=False)]
-    alike = [call for call in calls if [first.text for first in size_arguments(call)[:1]] == [size.text]]
-    for call in dict.fromkeys([view.site, *alike]):
+    calls = (call for part in scene.running_code for call in part.calls(*RESHAPES, nested=False))
+    alike = [
+        c for c in calls if _is_batch_size(scene, c, found.size) and size_arguments(c)[0].text == found.spelling.text
+    ]
+    for call in dict.fromkeys([found.call, *filter(tried.cell.can_edit, alike)]):
         first, *others = size_arguments(call)
         tensor, texts = call.at(call.node.func.value), [other.text for other in others]
         if "-1" not in texts:
             tried.replace(first, "-1")
-        elif isinstance(tensor.node, ast.Name) and tensor.text != "torch":
-            tried.replace(first, f"{tensor.text}.size(0)")
+        elif isinstance(without_moves(tensor).node, ast.Name) and tensor.text != "torch":
+            tried.replace(first, f"{without_moves(tensor).text}.size(0)")
         elif texts == ["-1"]:
             flat = f"torch.flatten({call.at(call.node.args[0]).text}, 1)" if tensor.text == "torch" else None
             tried.replace(call, flat or f"{operand(tensor)}.flatten(1)")
-    return _checked(tried, step, rows)
+        elif call == found.call:
+            raise CannotPatch("the tensor has no name")
+    return _checked(tried, found)
 
 
-def _measure(scene: Scene, step: Step, size: Site, rows: int) -> Patch:
+def _measure(scene: Scene, found: _Fixed) -> Patch | None:
+    if found.step is None:
+        return None
     tried = TriedEdits(NextCell(scene))
-    use_real_rows(tried, size.scope, size.text, rows)
-    return _checked(tried, step, rows)
+    use_real_rows(tried, found.call.scope, found.spelling.text, found.rows)
+    return _checked(tried, found)
 
 
-def _checked(tried: TriedEdits, step: Step, rows: int) -> Patch:
-    tried.replay(step)
-    checked = f"the batch of {rows:,} now runs through the model"
+def _checked(tried: TriedEdits, found: _Fixed) -> Patch:
+    if found.step:
+        tried.replay(found.step)
+    checked = f"the batch of {found.rows:,} now runs through the model" if found.step else None
     return finish(tried.cell, "Take the batch size from the tensor", "Every row is used.", checked)

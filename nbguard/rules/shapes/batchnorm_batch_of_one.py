@@ -19,7 +19,6 @@ from nbguard.report.wording import code
 from nbguard.rules.shapes._evidence import finish, shapes_figure
 from nbguard.rules.shapes._last_batch import describe_batch, drop_last_batch
 from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name
-from nbguard.scene.rows import row_count
 from nbguard.scene.scene import Scene
 from nbguard.scene.step_code import LOOPS, evaluation_statement, statements_around
 from nbguard.scene.step_replay import Step
@@ -32,7 +31,7 @@ def check(scene: Scene) -> Finding | None:
     if given is None or given.shape[0] != 1 or scene.replica_call:
         return None
     name, kind = layer_name(scene, calls[-1].module), type(calls[-1].module).__name__
-    batches, facts = describe_batch(scene, 1) if scene.feed else _describe_slices(scene)
+    batches, facts = describe_batch(scene, 1)
     cause = f"{batches}. {code(name)} ({kind}) takes a mean and a variance over the batch, and one row has no variance."
     if evaluation := evaluation_statement(scene):
         title = "BatchNorm is still in training mode while the model is evaluated on a batch of one"
@@ -52,20 +51,6 @@ def check(scene: Scene) -> Finding | None:
         advice=None if patch else advice,
         figure=shapes_figure((f"input of {name}", given.shape, (0,))),
     )
-
-
-def _describe_slices(scene: Scene) -> tuple[str, dict[str, int]]:
-    """For a loop that cuts its own batches, with `range(0, rows, size)` or `split(size)`."""
-    counts = {row_count(data) for data in scene.datasets}
-    for frame in reversed(scene.user_frames):
-        loop = frame.site.enclosing(ast.For) if frame.site else None
-        for call in loop.at(loop.node.iter).calls("range", "split") if loop else ():
-            size = Use(call.at(call.node.args[-1]), frame).value if call.node.args else None
-            for rows in filter(None, counts):
-                if type(size) is int and 1 < size < rows and rows % size == 1:
-                    facts = {"rows": rows, "batch_size": size, "last_batch": 1}
-                    return f"{rows:,} rows in batches of {size:,} leave 1 for the last batch", facts
-    return describe_batch(scene, 1)
 
 
 def _skip(scene: Scene, model: LayerCall) -> Patch | None:

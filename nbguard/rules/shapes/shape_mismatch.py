@@ -22,10 +22,10 @@ from nbguard.report import Finding
 from nbguard.report.wording import code, listed
 from nbguard.rules.shapes._evidence import failed_replay, shapes_figure, spelt
 from nbguard.scene.frames import Frame
-from nbguard.scene.layer_calls import layer_calls, layer_name
+from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name, original_layer
 from nbguard.scene.nested import tensors
 from nbguard.scene.scene import Scene
-from nbguard.scene.source import Site
+from nbguard.scene.source import Site, called_name
 from nbguard.scene.tracing import Use
 
 FALLBACK = True
@@ -61,20 +61,22 @@ def check(scene: Scene) -> Finding | None:
     frame = next((frame for frame in reversed(scene.frames) if _may_show(frame)), None) if match else None
     if match is None or frame is None or frame.site is None:
         return None
-    operands = _operands(scene, frame, frame.site)[:_MOST_OPERANDS]
-    if not operands:
-        return None
+    layer = _failed_layer(scene, frame)
+    operands = (_of_layer(scene, layer, frame.site) if layer else _operands(scene, frame, frame.site))[:_MOST_OPERANDS]
     expression, dims = " ".join(frame.site.text.split()), _faulty_dims(match.groupdict(), operands)
+    fault = _fault(scene, operands, dims, is_in_layer=layer is not None)
+    if fault is None:
+        return None
     shapes = listed(f"{code(operand.name)} is {spelt(operand.shape)}" for operand in operands)
-    clashes = [
-        f"dimension {found[0]} of {code(operand.name)} is {operand.shape[found[0]]:,}"
-        for operand, found in zip(operands, dims, strict=True)
-        if found
-    ]
-    fault = f" They clash where {listed(clashes)}." if len(clashes) > 1 else f" {scene.message.splitlines()[0][:200]}"
+    if layer:
+        module = original_layer(scene, layer.module)
+        shapes = (
+            f"{code(layer_name(scene, module))} is {code(f'{type(module).__name__}({module.extra_repr()})')}. {shapes}"
+        )
+    part = " Under DataParallel, these are one GPU's rows." if frame.in_replica or _is_replica(layer) else ""
     return Finding(
         title=f"the shapes in {code(expression)} do not fit",
-        cause=f"{shapes}.{fault}",
+        cause=f"{shapes}. {fault}{part}",
         facts={"expression": expression[:200], "operands": {op.name[:80]: list(op.shape) for op in operands}},
         advice="Follow the operand whose size surprises you back to where it was made. `%%shapes` shows each module's.",
         figure=shapes_figure(*((op.name, op.shape, found) for op, found in zip(operands, dims, strict=True))),
@@ -86,21 +88,48 @@ def _may_show(frame: Frame) -> bool:
     return "/torch/" not in frame.filename.replace("\\", "/") and frame.live is not None and frame.site is not None
 
 
+def _fault(scene: Scene, operands: list[_Operand], dims: list[tuple[int, ...]], *, is_in_layer: bool) -> str | None:
+    """What is wrong with the shapes, or None if there is nothing to add to the error's own message."""
+    clashes = [
+        f"dimension {found[0]} of {code(operand.name)} is {operand.shape[found[0]]:,}"
+        for operand, found in zip(operands, dims, strict=True)
+        if found
+    ]
+    if len(clashes) > 1:
+        return f"These must agree, but {listed(clashes)}."
+    if operands and (asked := re.search(r"shape '(\[.*\])' is invalid for input of size (\d+)", scene.message)):
+        return f"Its {int(asked[2]):,} values cannot be regrouped as {asked[1]}."
+    is_telling = len(operands) > 1 or (operands and is_in_layer)
+    return f"torch says: {scene.message.splitlines()[0][:200].rstrip('. ')}." if is_telling else None
+
+
+def _failed_layer(scene: Scene, frame: Frame) -> LayerCall | None:
+    """The innermost call of a module, if it is one of torch's own layers that refused its input."""
+    calls = scene.shared(layer_calls)
+    is_inside = bool(calls) and scene.frames.index(frame) < _position(scene, calls[-1].forward)
+    return calls[-1] if is_inside and calls[-1].input is not None and scene.loss_call is None else None
+
+
+def _is_replica(call: LayerCall | None) -> bool:
+    return call is not None and getattr(call.module, "_is_replica", False)
+
+
+def _of_layer(scene: Scene, call: LayerCall, site: Site) -> list[_Operand]:
+    layer, given, parts = original_layer(scene, call.module), call.input, _parts(site)
+    assert given is not None
+    is_spelt = parts and any(c.use and c.use.site == site and c.input is given for c in scene.shared(layer_calls))
+    first = _Operand(parts[0].text if is_spelt else "input", tuple(given.shape))
+    if scene.says("Expected hidden") and (states := list(tensors(call.args[1:]).values())):
+        return [first, _Operand("state", tuple(states[0].shape))]
+    weights = list(layer.named_parameters(recurse=False))[:1]
+    return [first, *(_Operand(f"{layer_name(scene, layer)}.{part}", tuple(weight.shape)) for part, weight in weights)]
+
+
 def _operands(scene: Scene, frame: Frame, site: Site) -> list[_Operand]:
     parts = _parts(site)
-    calls, loss = scene.shared(layer_calls), scene.loss_call
-    if loss is not None:
+    if loss := scene.loss_call:
         names = [part.text for part in parts[-2:]] if len(parts) == 2 else ["input", "target"]
         return [_Operand(names[0], loss.scores_shape), _Operand(names[1], tuple(loss.target.shape))]
-    if calls and calls[-1].input is not None and scene.frames.index(frame) < _position(scene, calls[-1].forward):
-        layer, given = calls[-1].module, calls[-1].input
-        is_spelt = parts and any(call.use and call.use.site == site and call.input is given for call in calls)
-        name = parts[0].text if is_spelt else f"input of {layer_name(scene, layer)}"
-        if scene.says("Expected hidden") and (states := list(tensors(calls[-1].args[1:]).values())):
-            return [_Operand(name, tuple(given.shape)), _Operand("state", tuple(states[0].shape))]
-        weights = list(layer.named_parameters(recurse=False))[:1]
-        own = [_Operand(f"{layer_name(scene, layer)}.{part}", tuple(weight.shape)) for part, weight in weights]
-        return [_Operand(name, tuple(given.shape)), *own]
     values = [Use(part, frame).value for part in parts]
     known = [
         _Operand(part.text, tuple(v.shape)) for part, v in zip(parts, values, strict=True) if isinstance(v, Tensor)
@@ -111,7 +140,8 @@ def _operands(scene: Scene, frame: Frame, site: Site) -> list[_Operand]:
     shapes = replayed[1].operations[-1].inputs if replayed and replayed[1].operations else []
     named = [part for part, v in zip(parts, values, strict=True) if isinstance(v, Tensor) or part in unknown]
     if shapes and len(named) != len(shapes):
-        return [_Operand(f"{parts[0].text if parts else 'operand'}[{n}]", shape) for n, shape in enumerate(shapes)]
+        is_list = parts and called_name(site.node) in ("cat", "concat", "stack", "hstack", "vstack")
+        return [_Operand(f"{parts[0].text}[{n}]", shape) for n, shape in enumerate(shapes)] if is_list else known
     return [_Operand(part.text, shape) for part, shape in zip(named, shapes, strict=False)] or known
 
 
