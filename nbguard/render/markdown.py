@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import fields, is_dataclass, replace
-from pathlib import Path
-from typing import Any
 
+from nbguard.render.privacy import redacted
 from nbguard.report import Environment, Finding, Patch, Report, display
 from nbguard.report.diff import changes
 from nbguard.report.figure_text import figure_lines
 
 # An underscore inside a word marks nothing, and escaping it would make names hard to read and to search for.
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])")
+_REDACTED = "Home folders, secrets or text that may be data were left out. `%nbguard report --full` keeps them."
 
 
-def as_markdown(report: Report) -> str:
-    """Findings, patches as diffs, versions and devices. The home folder is written as ~."""
-    report = _without_home(report)
+def as_markdown(report: Report, *, is_full: bool = False) -> str:
+    """Findings, patches as diffs, versions and devices; unless it is full, without what is private."""
+    full = _document(report)
+    public = full if is_full else _document(redacted(report))
+    return full if public == full else f"{public}\n{_REDACTED}\n"
+
+
+def _document(report: Report) -> str:
     blocks = [] if report.findings else [f"nbguard {report.verdict}."]
     number = 0
     for finding in report.findings:
@@ -71,25 +75,3 @@ def _fenced(lines: Iterable[str], language: str) -> str:
     body = "\n".join(lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", body))])
     return f"{fence}{language}\n{body}\n{fence}"
-
-
-def _without_home(report: Report) -> Report:
-    """Done before anything is shortened or escaped, which would leave parts of the path unrecognised."""
-    try:
-        home = Path.home()
-    except RuntimeError:  # a container's user may have none
-        return report
-    if home == home.parent:
-        return report
-    pattern = re.compile(rf"(?<![\w.-]){re.escape(str(home))}(?![\w-]|\.\w)")
-
-    def scrub(value: Any) -> Any:
-        if isinstance(value, str):
-            return pattern.sub("~", value)
-        if isinstance(value, tuple):
-            return tuple(map(scrub, value))
-        if is_dataclass(value) and not isinstance(value, type):
-            return replace(value, **{field.name: scrub(getattr(value, field.name)) for field in fields(value)})
-        return value
-
-    return replace(report, findings=scrub(report.findings), environment=scrub(report.environment))

@@ -13,6 +13,11 @@ def code(text: object) -> str:
     return "`" + (spelt.replace("`", r"\x60") or '""') + "`"
 
 
+def quoted(text: object) -> str:
+    """Text from the user's data, as a string literal. That form is how `%nbguard report` knows to leave it out."""
+    return code(repr(str(text)[: LONGEST_QUOTE + 1]))
+
+
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """ "1 row", "1,024 rows"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -18,7 +18,7 @@ from nbguard.patching.errors import CannotPatch, first_of
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import resuming_patch
 from nbguard.report import Finding, Patch
-from nbguard.report.wording import agreeing, code, listed
+from nbguard.report.wording import agreeing, code, listed, quoted
 from nbguard.rules.collation._text import TextFields
 from nbguard.scene.collating import Collation, datasets_in_run, failed_in_collator, is_label, names_in_code
 from nbguard.scene.kinds import is_arrow
@@ -49,7 +49,7 @@ def check(scene: Scene) -> Finding | None:
         title=f"{spelt} {agreeing(count, 'holds', 'hold')} strings, which cannot become a tensor",
         cause=(
             f"{collation.dataset_name[0].upper()}{collation.dataset_name[1:]} still has the text "
-            f"{agreeing(count, 'column', 'columns')} {spelt} (row 0: {code(repr(text.example(text.fields[0])))}). "
+            f"{agreeing(count, 'column', 'columns')} {spelt} (row 0: {quoted(text.example(text.fields[0]))}). "
             f"Every column goes into the batch, since {why}."
         ),
         facts={"columns": names[:8], "collator": collation.collator_name},

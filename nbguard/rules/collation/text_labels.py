@@ -16,7 +16,7 @@ from nbguard.patching.errors import CannotPatch, attempts
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
-from nbguard.report.wording import code, listed
+from nbguard.report.wording import code, listed, quoted
 from nbguard.rules.collation._text import TextFields
 from nbguard.scene.collating import Collation
 from nbguard.scene.nested import Keys
@@ -33,7 +33,7 @@ def check(scene: Scene) -> Finding | None:
     return Finding(
         title=f"{code(name)} holds strings, where the loss needs class numbers",
         cause=(
-            f"In {text.collation.dataset_name}, {code(name)} is text (row 0: {code(repr(text.example(label)))}). "
+            f"In {text.collation.dataset_name}, {code(name)} is text (row 0: {quoted(text.example(label))}). "
             "A label must be an integer, counted from 0, before it can become a tensor."
         ),
         facts={"column": name},
@@ -54,6 +54,6 @@ def _number_classes(collation: Collation, label: Keys) -> Patch:
     return cell.patch(
         "Turn the class names into numbers",
         safety="safe",
-        effect=f"{listed(f'{code(name)} is {index}' for name, index in ids.items())}. {starting_again(cell)}",
+        effect=f"{listed(f'{quoted(name)} is {index}' for name, index in ids.items())}. {starting_again(cell)}",
         checked="a sample of the rows then makes a batch",
     )

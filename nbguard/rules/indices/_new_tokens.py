@@ -14,7 +14,7 @@ from nbguard.patching.resizing import resize_layers, resize_pretrained, widen_vi
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import IdRange
-from nbguard.report.wording import agreeing, code, counted, listed
+from nbguard.report.wording import agreeing, code, counted, listed, quoted
 from nbguard.scene.columns import first_batches, search_of
 from nbguard.scene.kinds import is_tokenizer
 from nbguard.scene.lookups import Table, layers_over, token_tables
@@ -143,7 +143,9 @@ class NewTokens:
         """`cause` says why the table is too small; which tokens and rows suffer is added here."""
         ids, rows = self.ids, sorted(self.sightings.rows)
         tokens = [str(self.tokenizer.added_tokens_decoder[index]) for index in ids[:MOST_SHOWN]]
-        spelt = listed((f"{code(token)} (id {index})" for token, index in zip(tokens, ids, strict=False)), 3, len(ids))
+        spelt = listed(
+            (f"{quoted(token)} (id {index})" for token, index in zip(tokens, ids, strict=False)), 3, len(ids)
+        )
         cause += f" {spelt} {agreeing(len(ids), 'has', 'have')} no row"
         if self.tokenizer.pad_token_id in ids:
             cause += ", and every padded batch holds the pad token"

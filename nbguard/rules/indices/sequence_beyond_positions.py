@@ -18,7 +18,7 @@ import numpy as np
 
 from nbguard.report import Finding
 from nbguard.report.figures import Lengths
-from nbguard.report.wording import code, counted
+from nbguard.report.wording import code, counted, quoted
 from nbguard.rules.indices._new_tokens import tokenizers_in
 from nbguard.rules.indices._positions import Overrun
 from nbguard.rules.indices._shortening import shorten, tokenizer_calls
@@ -65,7 +65,7 @@ def _too_long(overrun: Overrun, is_generating: bool) -> str:
     if overrun.is_cut_to_length:
         return f"{name} has {counted(column.longest, 'token')} in every row."
     words = opening_words(scene, column, hits.rows[0])
-    begins = f", {'which' if hits.count == 1 else 'the first of which'} begins {code(words)}" if words else ""
+    begins = f", {'which' if hits.count == 1 else 'the first of which'} begins {quoted(words)}" if words else ""
     length = counted(hits.values[0], "token") if hits.count == 1 else f"up to {counted(column.longest, 'token')}"
     return f"{name} has {length} in {where(scene, hits)}{begins}."
 

@@ -18,7 +18,7 @@ from nbguard.patching.errors import CannotPatch, attempts
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
-from nbguard.report.wording import code, counted
+from nbguard.report.wording import code, counted, quoted
 from nbguard.rules.indices._checkpoints import foreign_tokenizer
 from nbguard.rules.indices._tables import FedTable, failed_table
 from nbguard.scene.notebook import bindings
@@ -43,7 +43,7 @@ def check(scene: Scene) -> Finding | None:
         f"{name} {origin} and has {counted(len(tokenizer), 'token')}, but "
         f"{code(scene.name_of(fed.owner) or 'the model')} comes from {code(checkpoint)} and has rows for {fed.size:,}. "
         "The same id means a different word to each, so resizing would only hide the error."
-        + (f" The text that begins {code(words)} has ids beyond the table." if words else ""),
+        + (f" The text that begins {quoted(words)} has ids beyond the table." if words else ""),
         attempts(lambda: _load_its_own(fed, tokenizer)),
         f"Load the tokenizer with {code(f'AutoTokenizer.from_pretrained({literal(checkpoint)})')}, and tokenise again.",
     )

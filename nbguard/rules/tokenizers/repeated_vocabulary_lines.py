@@ -25,7 +25,7 @@ from nbguard.patching.resizing import resize_layers, resize_pretrained
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import IdRange
-from nbguard.report.wording import code, counted, listed
+from nbguard.report.wording import code, counted, listed, quoted
 from nbguard.rules.tokenizers._spelling import described, escaped
 from nbguard.scene.kinds import is_tokenizer
 from nbguard.scene.lookups import Table, token_tables
@@ -131,7 +131,7 @@ def _finding(scene: Scene, gaps: Gaps, repeats: dict[int, str], origin: str) -> 
         cause = f"No token has the id {listed(gaps.unused)}, as duplicate lines in a vocabulary file cause. So "
     cause += (
         f"{code(f'len({name})')} is {len(gaps.ids):,} while ids run to {gaps.needed - 1:,}. {code(table)} has "
-        f"{gaps.size:,} rows, and none for {listed((f'{code(token)} (id {index})' for index, token in beyond), 3)}."
+        f"{gaps.size:,} rows, and none for {listed((f'{quoted(token)} (id {index})' for index, token in beyond), 3)}."
     )
     patches = attempts(partial(_resize, scene, gaps))
     return Finding(

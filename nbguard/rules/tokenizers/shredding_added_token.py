@@ -19,7 +19,7 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import Grid, Lane, Remark
-from nbguard.report.wording import agreeing, code, counted, listed
+from nbguard.report.wording import agreeing, code, counted, listed, quoted
 from nbguard.rules.tokenizers._retokenising import retokenising
 from nbguard.rules.tokenizers._spelling import described, escaped
 from nbguard.scene.added_tokens import normalised, shredding_tokens
@@ -58,7 +58,7 @@ def _finding(scene: Scene, tokenizer: Any, tokens: list[str]) -> Finding:
     limit = next(filter(None, limits), None) if _is_too_long(scene) else None
     cause = (
         f"{code(name)} has the added {agreeing(len(tokens), 'token', 'tokens')} {listed(map(described, tokens), 3)}. "
-        f"Normalising leaves {left or 'an empty string, which matches between all characters'}, so {code(text)} "
+        f"Normalising leaves {left or 'an empty string, which matches between all characters'}, so {quoted(text)} "
         f"becomes {len(pieces)} tokens instead of {len(words)}"
     )
     cause += f", and texts outgrow the model's {limit:,} positions. Truncating would hide it." if limit else "."
@@ -73,8 +73,8 @@ def _finding(scene: Scene, tokenizer: Any, tokens: list[str]) -> Finding:
         figure=Grid(
             ("tokens",),
             (
-                Lane("now", None, (Remark(f"{len(pieces)}: {' '.join(pieces)}", True),)),
-                Lane("mended", None, (Remark(f"{len(words)}: {' '.join(words)}"),)),
+                Lane("now", None, (Remark(f"{len(pieces)}: {' '.join(pieces)!r}", True),)),
+                Lane("mended", None, (Remark(f"{len(words)}: {' '.join(words)!r}"),)),
             ),
         ),
     )

@@ -17,7 +17,7 @@ from nbguard.patching.errors import CannotPatch, attempts
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import TrainerEditor, starting_again
 from nbguard.report import Finding, Patch
-from nbguard.report.wording import code, listed
+from nbguard.report.wording import code, listed, quoted
 from nbguard.rules.trainer._candidates import Candidate, candidates
 from nbguard.rules.trainer._columns import NO_LOSS, Columns, missing_key
 from nbguard.rules.trainer._dropped import LostColumns
@@ -90,7 +90,7 @@ def _rename(columns: Columns, label: Candidate) -> Patch:
     if columns.trainer.args.label_names not in (None, ["labels"]):
         editor = TrainerEditor(cell)
         editor.insert(f'{editor.name}.label_names, {editor.name}._signature_columns = ["labels"], None')
-    numbered = f" {listed(f'{code(name)} is {index}' for name, index in label.ids.items())}." if label.ids else ""
+    numbered = f" {listed(f'{quoted(name)} is {index}' for name, index in label.ids.items())}." if label.ids else ""
     return cell.patch(
         f"Rename {code(label.name)} to `labels`" + (", with a number for each class" if label.ids else ""),
         safety="safe",
