@@ -32,7 +32,7 @@ def replicate_and_rebind(module, device_ids):
             return type(value)(rebound(item, copies) for item in value)
         return copies.get(id(value), value)
 
-    replicas = {replicate}(module, device_ids, not {torch}.is_grad_enabled())
+    replicas = {torch}.nn.DataParallel.replicate(None, module, device_ids)  # it does not use `self`
     for replica in replicas:
         copies = {{id(old): new for old, new in zip(module.modules(), replica.modules())}}
         for part in replica.modules():
@@ -47,8 +47,7 @@ def rebind_replicas(scene: Scene, names: Collection[str], title: str) -> Patch:
     if call is None or wrapper_call is None or wrapper_call.overrides("replicate"):
         raise CannotPatch("the wrapper is unknown, or makes its replicas in its own way")
     modules = {name: cell.imported(name) for name in ("types", "functools", "torch")}
-    replicate = cell.imported("torch.nn.parallel", "replicate")
-    template = _REBIND.format(names=f"[{', '.join(map(literal, names))}]", replicate=replicate, **modules)
+    template = _REBIND.format(names=f"[{', '.join(map(literal, names))}]", **modules)
     helper = cell.define("replicate_and_rebind", template)
     args, kwargs = call.sample(sum(call.rows))
     hooks = {part: part._forward_hooks.copy() for part in call.model.modules() if "_forward_hooks" in names}

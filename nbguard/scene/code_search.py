@@ -39,9 +39,12 @@ class CodeSearch:
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        self._variables: dict[Site, dict[str, Any]] = {
-            frame.site.scope: frame.variables for frame in scene.user_frames if frame.site and not frame.in_replica
-        }
+        self._variables: dict[Site, dict[str, Any]] = {}
+        for frame in scene.user_frames:
+            if frame.site and not frame.in_replica:
+                # A comprehension's frame has its function's scope, but not all of its variables.
+                outer = self._variables.get(frame.site.scope, {}) if frame.function.startswith("<") else {}
+                self._variables[frame.site.scope] = {**frame.variables, **outer, **frame.locals}
 
     @property
     def wrappers(self) -> list["nn.DataParallel[Any]"]:
@@ -104,7 +107,8 @@ class CodeSearch:
         site = self.scene.user_frames[-1].site if self.scene.user_frames else None
         if site is None:
             return []
-        own = [site] if isinstance(site.node, ast.expr) else header_of(site, ast.expr)
+        is_read = isinstance(site.node, ast.expr) and not isinstance(getattr(site.node, "ctx", None), ast.Store)
+        own = [site] if is_read else header_of(site.statement, ast.expr)
         outermost = [part for part in own if part.parent not in own]
         return list(dict.fromkeys(found for part in outermost for found in self.dependencies(part)))
 

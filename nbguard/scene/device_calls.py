@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 from nbguard.scene.kinds import is_a, is_module, is_tensor
 from nbguard.scene.notebook import Notebook, is_users
@@ -232,6 +233,8 @@ class Expressions(abc.ABC):
             else type(function).__module__
         )
         library = str(origin).partition(".")[0]
+        if function is DataLoader:
+            return evaluate(site.node, self.variables, self.notebook)
         if function is torch.device:
             return device_setting(site.node, self.variables)
         if setting is not None and library == "torch":
@@ -240,10 +243,11 @@ class Expressions(abc.ABC):
         if is_among(function, FACTORIES + CPU_FACTORIES):
             copies = name in ("tensor", "as_tensor") and site.node.args and not hasattr(site.node.args[0], "elts")
             return given[0].value if copies and given and self.is_placed(given[0].value) else On(CPU)
-        if library in _HOST_LIBRARIES:
-            self._read_on_host(given)
         if site == self.failing:
             self.failing_arguments = given
+        if library in _HOST_LIBRARIES:
+            self._read_on_host(given)
+            return UNKNOWN
         is_operation = library == "torch" and inspect.isroutine(function) and not inspect.ismethod(function)
         is_failing = site == self.failing and not is_users(function)
         return self.meet(site, given) if (is_operation or is_failing) and name not in _TAKE_ANY_DEVICE else UNKNOWN

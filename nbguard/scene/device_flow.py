@@ -96,8 +96,6 @@ class DeviceFlow(Expressions):
                 return self.item(arguments[0])
             case "zip":
                 return tuple(map(self.item, arguments))
-            case "DataLoader":
-                return first_batch(evaluate(site.node, self.variables, self.notebook))
         items = self.value(site)
         if type(items) in (list, tuple):
             return items[0] if items else UNKNOWN

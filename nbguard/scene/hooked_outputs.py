@@ -80,8 +80,15 @@ class HookedOutput:
 
 def users_hooks(scene: Scene, model: nn.Module) -> Iterator[tuple[str, Any, Site]]:
     """Each forward hook that the user wrote: its layer's name, the function and its code."""
+    search = scene.shared(CodeSearch)
+    registered = [  # the code may have removed these again by now
+        (search.value(call.at(call.node.func.value)), search.value(call.at(call.node.args[0])))
+        for call in search.find(ast.Call)
+        if getattr(call.node.func, "attr", None) == "register_forward_hook" and call.node.args
+    ]
     for name, module in model.named_modules():
-        for hook in module._forward_hooks.values():
+        removed = (hook for layer, hook in registered if layer is module and hook is not UNKNOWN)
+        for hook in list(module._forward_hooks.values()) or removed:
             function = getattr(hook, "func", hook)
             site = scene.notebook.definition(function)
             if site is None and callable(function) and (site := scene.notebook.definition(type(function).__call__)):

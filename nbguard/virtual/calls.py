@@ -36,6 +36,7 @@ class VirtualGpuMode(TorchFunctionMode):
             return execute(func, args, kwargs) if handler is None else handler(func, *args, **kwargs)
         except BaseException as error:
             drop_own_frames(error)
+            del args, kwargs
             raise
         finally:
             thread.launch = outer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from types import TracebackType
@@ -12,12 +13,16 @@ _Result = TypeVar("_Result")
 
 
 def drop_own_frames(error: BaseException) -> None:
-    """To be followed by a bare `raise`, which from Python 3.11 on does not add the current frame again."""
+    """The caller then deletes its tensors and uses a bare `raise`, which from Python 3.11 on adds no frame."""
     kept: list[TracebackType] = []
     entry = error.__traceback__
     while entry is not None:
         if entry.tb_frame.f_globals.get("__package__") != __package__:
             kept.append(entry)
+        else:
+            # A kept frame still points back at this one, whose tensors `traceback.clear_frames` could not free.
+            with contextlib.suppress(RuntimeError):  # it is still running
+                entry.tb_frame.clear()
         entry = entry.tb_next
     for earlier in reversed(kept):
         earlier.tb_next, entry = entry, earlier
@@ -31,6 +36,7 @@ def frameless(function: Callable[_Parameters, _Result]) -> Callable[_Parameters,
             return function(*args, **kwargs)
         except BaseException as error:
             drop_own_frames(error)
+            del args, kwargs
             raise
 
     return call

@@ -93,7 +93,7 @@ class Moves:
 
     def _moved(self, stray: Operand, move: str) -> str:
         value, text = stray.value, bracketed(stray.site)
-        if _is_one(value) or (is_a(value, "transformers.BatchEncoding") and move.startswith(".to")):
+        if _is_one(value) or (is_a(value, "transformers.BatchEncoding", "torch._Loss") and move.startswith(".to")):
             return text + move
         items = list(value.values()) if is_batch(value) else value if type(value) in (list, tuple) else [value]
         if is_module(value) or any(devices_in(item) and not _is_one(item) for item in items):

@@ -21,7 +21,7 @@ from nbguard.report import Finding, Patch
 from nbguard.report.figures import Grid, Lane, Remark
 from nbguard.report.wording import code, counted, listed
 from nbguard.rules.devices._model_edits import model_around
-from nbguard.rules.devices._moves import Moves, device_variables
+from nbguard.rules.devices._moves import Moves, device_variables, move_where_used
 from nbguard.rules.devices._stray import Origin, Stray
 from nbguard.scene.placement import devices_in, spelt_device
 from nbguard.scene.reach import literal
@@ -39,8 +39,11 @@ def check(scene: Scene) -> Finding | None:
     if stray is None or stray.origin is not Origin.WEIGHTS:
         return None
     layer, needed, model = stray.operand.value, stray.devices[1], model_around(stray)
+    why = f"It is given {code(stray.peer)}, which is on {needed}."
+    if _is_loss_made_for_each_step(stray):
+        return _finding(scene, layer, needed, why, stray)
     if model is None or any(layer is part for part in model.modules()):
-        return _finding(scene, model or layer, needed, f"It is given {code(stray.peer)}, which is on {needed}.")
+        return _finding(scene, model or layer, needed, why)
     return Finding(
         title=stray.title,
         cause=(
@@ -58,13 +61,19 @@ def check(scene: Scene) -> Finding | None:
     )
 
 
-def _finding(scene: Scene, module: Any, needed: torch.device, why: str) -> Finding:
-    name = scene.name_of(module) or type(module).__name__
+def _is_loss_made_for_each_step(stray: Stray) -> bool:
+    """It has nothing to train, so it can simply follow its inputs."""
+    is_local = stray.frame.function != "<module>" and stray.name in stray.frame.locals
+    return is_local and not stray.is_argument and not any(True for _ in stray.operand.value.parameters())
+
+
+def _finding(scene: Scene, module: Any, needed: torch.device, why: str, used: Stray | None = None) -> Finding:
+    name = used.name if used else scene.name_of(module) or type(module).__name__
     weights = [*module.named_parameters(), *module.named_buffers()]
     astray = [key.removeprefix("module.") for key, weight in weights if weight.device != needed]
     own = spelt_device(next(device for device in devices_in(module) if device != needed))
     which = "all its weights" if len(astray) == len(weights) > 2 else listed(map(code, astray), most=3)
-    patches = attempts(lambda: _move(scene, module, needed))
+    patches = attempts(lambda: move_where_used(used) if used else _move(scene, module, needed))
     counts = {device: sum(weight.device == device for _, weight in weights) for device in devices_in(module)}
     return Finding(
         title=f"{code(name)} has weights on {own}, and they are needed on {needed}",

@@ -1,7 +1,7 @@
 # /// case
 # title = "Class weights in `compute_loss` are on the CPU"
 # kind = "devices"
-# rule = "tensor-left-on-cpu"
+# rule = "module-left-on-cpu"
 # gpus = 2
 # raises = "same device"
 # cause = "The loss module is made from a CPU tensor at every step."

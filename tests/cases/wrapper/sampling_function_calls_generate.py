@@ -1,9 +1,9 @@
 # /// case
-# title = "A sampling function asks the wrapper for `device`, `generate` and `config`"
+# title = "A sampling function asks the wrapper for `generate`, `device` and `config`"
 # kind = "wrapper"
 # rule = "attribute-on-wrapper"
 # gpus = 2
-# raises = "has no attribute 'device'"
+# raises = "has no attribute 'generate'"
 # cause = "All three are on the model inside."
 # facts = ["lm", ".module"]
 # ///
