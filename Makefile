@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 CONSTRAINTS ?= constraints.txt
 PYTEST_ARGS ?= -n auto --maxprocesses 4
 
-.PHONY: demo test lint docs clean
+.PHONY: demo test test-colab lint docs clean
 
 demo: $(VENV)/.demo
 	$(BIN)/jupyter lab $(JUPYTER_ARGS) $(if $(filter 0,$(shell id -u)),--allow-root) demo_notebooks/00_tour.ipynb
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-colab:
+	$(MAKE) test VENV=.venv-colab CONSTRAINTS=constraints-colab.txt
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -22,7 +25,7 @@ docs: $(VENV)/.test
 	$(BIN)/python docs/generate_rules.py
 
 clean:
-	rm -rf $(VENV) build dist
+	rm -rf $(VENV) .venv-colab build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

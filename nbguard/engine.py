@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("nbguard")
 
 _SEVERITIES = ("error", "warning", "note")
+_RESET_HINT = "On virtual GPUs, `%nbguard gpus reset` does in place of the restart."
 _PACKAGES = ("nbguard", "torch", "transformers", "accelerate", "datasets", "sentence_transformers", "IPython")
 
 _last_report: Report | None = None
@@ -86,6 +87,8 @@ def examine(scene: "Scene") -> tuple[Finding, ...]:
             if finding is not None:
                 location = finding.location or scene.location
                 findings.append(replace(finding, rule=rule.name, lesson=rule.lesson, location=location))
+        if findings and virtual.device_count() and scene.notebook.cells and scene.device_is_lost:
+            findings[0] = replace(findings[0], advice=f"{findings[0].advice or ''} {_RESET_HINT}".lstrip())
     return tuple(findings)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 import torch
-from torch import nn
 
 from nbguard.patching.errors import CannotPatch
 from nbguard.patching.next_cell import NextCell
@@ -55,7 +54,7 @@ def rebind_replicas(scene: Scene, names: Collection[str], title: str) -> Patch:
         with borrowed(call.model), unnoticed(*(h for own in hooks.values() for h in own.values())), torch.no_grad():
             for part, own in hooks.items():
                 part._forward_hooks = own
-            wrapper = nn.DataParallel(call.model, call.wrapper.device_ids, dim=call.wrapper.dim)
+            wrapper = call.wrap(call.model)
             vars(wrapper)["replicate"] = cell.helper(helper)
             wrapper(*args, **kwargs)
     except Exception as error:

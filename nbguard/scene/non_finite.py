@@ -88,13 +88,10 @@ def _floats(value: Any) -> list[Tensor]:
 class _TracedStep(Step):
     finder: _Finder | None = None
 
-    def run(self, done: Replay, rewrite: Callable[[Site], str] | None) -> Any:
+    def perform(self, done: Replay, rewrite: Callable[[Site], str] | None) -> Any:
         self.finder = _Finder(done.recorder)
         with self.finder:
-            return self._replayed_plainly(done, rewrite)
-
-    _replayed_plainly = Step._replayed
-    _replayed = run
+            return super().perform(done, rewrite)
 
 
 def trace_non_finite(scene: Scene) -> Trace:

@@ -119,7 +119,7 @@ class Recorder(TorchFunctionMode):
             if not is_library_file(frame.f_code.co_filename):
                 moment = TracebackType(None, frame, frame.f_lasti, frame.f_lineno or 1)
                 return layer, partial(self._site, moment)
-            frame = None if frame.f_code.co_name == "_replayed" else frame.f_back
+            frame = None if frame.f_code.co_name == "perform" else frame.f_back
         return layer, lambda: None
 
     def _site(self, moment: TracebackType) -> Site | None:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from nbguard.scene.frames import Frame
 from nbguard.scene.isolation import probing
 from nbguard.scene.nested import Keys, map_tensors, tensors
+from nbguard.scene.simulated import SimulatedDataParallel
 
 
 @dataclass(eq=False)
@@ -93,5 +94,10 @@ class ReplicaCall:
                 model.register_forward_pre_hook(pre_hook)
             if hook:
                 model.register_forward_hook(hook)
-            wrapper = nn.DataParallel(model, self.wrapper.device_ids, self.wrapper.output_device, self.wrapper.dim)
-            return wrapper(*args, **kwargs)
+            return self.wrap(model)(*args, **kwargs)
+
+    def wrap(self, model: nn.Module) -> "nn.DataParallel[Any]":
+        """A plain wrapper on the same GPUs. Where `check` simulates them, torch's own would make no replicas."""
+        if isinstance(self.wrapper, SimulatedDataParallel):
+            return SimulatedDataParallel(model, len(self.wrapper.device_ids))
+        return nn.DataParallel(model, self.wrapper.device_ids, self.wrapper.output_device, self.wrapper.dim)

@@ -86,12 +86,13 @@ class Step:
             if keeps_tensors and not checks_versions:
                 stack.enter_context(torch.autograd.graph.saved_tensors_hooks(done.recorder.note_saved, lambda t: t))
             try:
-                done.value = self._replayed(done, rewrite)
+                done.value = self.perform(done, rewrite)
             except Exception as error:
                 done.error = error.with_traceback(None)
         return done
 
-    def _replayed(self, done: Replay, rewrite: Callable[[Site], str] | None) -> Any:
+    def perform(self, done: Replay, rewrite: Callable[[Site], str] | None) -> Any:
+        """The step itself, which `replay` isolates. A recorder looks for the user's line no further out than this."""
         if self.call is not None:
             for model in self.scene.models:
                 done.doubles.of(model)

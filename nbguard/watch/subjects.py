@@ -19,10 +19,10 @@ from nbguard.scene.observed import Foreseen
 from nbguard.scene.reach import walk
 from nbguard.scene.rows import row_count
 from nbguard.scene.scene import AboutToEvaluate, NothingRaised, Scene
+from nbguard.scene.simulated import SimulatedDataParallel
 from nbguard.scene.source import Source
 from nbguard.scene.tracing import Use
 from nbguard.scene.training import TrainerRun
-from nbguard.watch.simulated import SimulatedDataParallel
 
 UNWRITTEN_CELL = "The training cell"
 

@@ -33,7 +33,7 @@ def rehearse(cell: NextCell, inside: Frame, prepare: Callable[[nn.Module], objec
             prepare(model)
             if call:
                 args, kwargs = call.sample(sum(call.rows))
-                nn.DataParallel(model, call.wrapper.device_ids, dim=call.wrapper.dim)(*args, **kwargs)
+                call.wrap(model)(*args, **kwargs)
             elif running:
                 given = map_tensors(
                     lambda tensor: tensor.detach().clone(), (running.locals["args"], running.locals["kwargs"])

@@ -5,6 +5,7 @@ from nbguard.patching.row_changes import keep_rows
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Patch
 from nbguard.report.wording import counted
+from nbguard.rules.labels._missing_values import reset_statistics
 from nbguard.scene.columns import Hits, counterparts
 from nbguard.scene.scene import Scene
 
@@ -13,6 +14,7 @@ def leave_out(scene: Scene, hits: Hits, helper: str, condition: str, what: str) 
     """`condition` is an expression in `row` that holds for the rows to keep, and `what` describes the others."""
     cell, column = NextCell(scene), hits.column
     keep_rows(cell, counterparts(scene, column), helper, condition, hits.rows[0])
+    reset_statistics(cell)
     return cell.patch(
         f"Leave out the {'row' if hits.count == 1 else 'rows'} with {what}",
         safety="changes-training",

@@ -6,9 +6,8 @@ row's output is NaN, so the batch's loss is, and so are all the gradients. One o
 Fill in the missing values or leave their rows out, before any scaling: the mean of a column with a NaN is NaN.
 """
 
-from nbguard.patching.errors import attempts
 from nbguard.report import Finding
-from nbguard.rules.labels.bce_on_nan import FEW, _feature, _fill, _leave_out
+from nbguard.rules.labels._missing_values import feature_name, repairs
 from nbguard.rules.non_finite._trouble import Trouble
 from nbguard.scene.scene import Scene
 from nbguard.scene.whereabouts import row_facts, where
@@ -18,11 +17,10 @@ def check(scene: Scene) -> Finding | None:
     trouble = Trouble.of_kind(scene, "missing value")
     if trouble is None or (hits := trouble.missing_values) is None:
         return None
-    makers = [lambda: _leave_out(scene, hits), lambda: _fill(scene, hits)]
     return trouble.finding(
         "the data holds a value that is NaN or infinite",
-        f"{_feature(scene, hits)} is not finite in {where(scene, hits)}.",
-        attempts(*makers[hits.share > FEW :]),
+        f"{feature_name(scene, hits)} is not finite in {where(scene, hits)}.",
+        repairs(scene, hits),
         "Fill in or drop the missing values, before any scaling.",
         **row_facts(scene, hits),
     )

@@ -136,7 +136,7 @@ def _rehearse(scene: Scene) -> str | None:
             for module in list(model.modules()):
                 if not isinstance(module, nn.DataParallel):
                     module._modules.update({name: unwrapped(child) for name, child in module._modules.items()})
-            nn.DataParallel(unwrapped(model), call.wrapper.device_ids, dim=call.wrapper.dim)(*args, **kwargs)
+            call.wrap(unwrapped(model))(*args, **kwargs)
     except Exception as error:
         raise CannotPatch("a single wrapper fails too") from error
     return f"with one wrapper, a forward pass runs on {call.gpus} GPUs"

@@ -1,0 +1,106 @@
+"""Name a feature that is NaN or infinite, and fill it in or leave its rows out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from nbguard.patching.anchors import anchor
+from nbguard.patching.errors import CannotPatch, attempts
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.row_changes import change_fields, field_code, keep_rows, sample_row
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Patch
+from nbguard.report.wording import code, counted
+from nbguard.scene.columns import Column, Hits, columns, counterparts
+from nbguard.scene.kinds import is_a, is_tensor
+from nbguard.scene.rows import fields
+from nbguard.scene.scene import Scene
+from nbguard.scene.views import source_rows
+from nbguard.scene.whereabouts import field_name
+
+_FEW = 0.05  # of the rows; beyond that, leaving them out loses too much
+
+
+def is_ruined(scene: Scene, tensors_of: Callable[[nn.Module], Any]) -> bool:
+    models = [] if scene.device_is_lost else scene.models
+    return any(not tensor.isfinite().all() for model in models for tensor in tensors_of(model))
+
+
+def feature_name(scene: Scene, hits: Hits) -> str:
+    """The table column that the value came from, or else its place in the field."""
+    column, row = hits.column, hits.rows[0]
+    name = code(field_name(scene, column))
+    if column.longest == 1:
+        return name
+    part = int(np.flatnonzero(~np.isfinite(column.values_of(row)))[0])
+    [source_row] = source_rows(column.dataset, [row])[1]
+    for table in scene.live(lambda thing: is_a(thing, "pandas.DataFrame")):
+        numbers = table.select_dtypes("number")
+        line = numbers.iloc[source_row].astype(float) if source_row < len(table) else None
+        if line is not None and len(missing := line.index[~np.isfinite(line)]) == 1:
+            return f"{code(missing[0])} of {code(scene.name_of(table))} (feature {part} of {name})"
+    return f"Feature {part} of {name}"
+
+
+def repairs(scene: Scene, hits: Hits) -> tuple[Patch, ...]:
+    makers = [lambda: _leave_out(scene, hits), lambda: _fill(scene, hits)]
+    return attempts(*makers[hits.share > _FEW :])
+
+
+def _faulty(scene: Scene, column: Column) -> list[Column]:
+    return [other for other in counterparts(scene, column) if not (other.is_finite and other.is_complete)]
+
+
+def _leave_out(scene: Scene, hits: Hits) -> Patch:
+    cell, column = NextCell(scene), hits.column
+    torch = cell.imported("torch")
+    spoilt = [other.keys for other in columns(scene) if other.view is column.view and not other.is_finite]
+    condition = " and ".join(f"bool({torch}.as_tensor({field_code(keys)}).isfinite().all())" for keys in spoilt)
+    keep_rows(cell, _faulty(scene, column), "is_complete", condition, hits.rows[0])
+    reset_statistics(cell)
+    return cell.patch(
+        f"Leave out the {'row with a missing value' if hits.count == 1 else 'rows with missing values'}",
+        safety="changes-training",
+        effect=f"{counted(hits.count, 'row')} of {column.total:,} will not be used. {starting_again(cell)}",
+        checked=f"the other {counted(column.rows_read - hits.count, 'row')} that were read are finite",
+    )
+
+
+def _fill(scene: Scene, hits: Hits) -> Patch:
+    cell, column = NextCell(scene), hits.column
+    is_table = column.shortest == column.longest <= 100 and column.is_complete
+    is_tensors = column.is_stored and is_tensor(sample := fields(sample_row(column))[column.keys]) and sample.dim() == 1
+    if not (is_table and is_tensors):
+        raise CannotPatch("the field is no table of features")
+    table = np.concatenate([slab.values for slab in column.slabs()]).reshape(-1, column.longest).astype(float)
+    table[~np.isfinite(table)] = np.nan
+    if np.isnan(table).all(0).any():
+        raise CannotPatch("a feature has no value at all")
+    medians = [float(f"{median:.4g}") for median in np.nanmedian(table, axis=0)]
+
+    def filled(name: str, _: Any = None) -> str:
+        return f"{name}.where({name}.isfinite(), {name}.new_tensor({medians}))"
+
+    if scene.feed:
+        change_fields(cell, _faulty(scene, column), "fill_in_medians", {column.keys: filled}, hits.rows[0])
+    else:
+        place = anchor(cell, column.dataset)
+        place.insert(f"{place.name(column.dataset)} = {filled(place.name(column.dataset))}  # each feature's median")
+    reset_statistics(cell)
+    return cell.patch(
+        "Fill in each missing value with its feature's median",
+        safety="changes-training",
+        effect=f"{counted(hits.count, 'row')} will be trained on with a typical value. {starting_again(cell)}",
+        checked=f"every feature has a finite median over the {counted(column.total, 'row')}",
+    )
+
+
+def reset_statistics(cell: NextCell) -> None:
+    """The failed forward pass has already put NaN into any BatchNorm's running statistics."""
+    if not is_ruined(cell.scene, nn.Module.buffers):
+        return
+    for layer in (module for model in cell.scene.models for module in model.modules()):
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm) and (place := anchor(cell, layer)).survives(layer):
+            place.insert(f"{place.name(layer)}.reset_running_stats()  # the failed step left NaN in them")
