@@ -5,6 +5,7 @@ import functools
 import os
 import tempfile
 import time
+import weakref
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -26,6 +27,7 @@ from nbguard.watch.run import REDRAW_SECONDS, WatchedRun
 from nbguard.watch.seams import Function, Seams
 
 _LAUNCHER = "torch.distributed.elastic.multiprocessing.api"
+_RENDEZVOUS = "torch.distributed.elastic.rendezvous.static_tcp_rendezvous"
 
 
 class Launches(contextlib.ExitStack):
@@ -35,8 +37,11 @@ class Launches(contextlib.ExitStack):
         super().__init__()
         self._run, self._pid = run, os.getpid()
         self._launch: _Launch | None = None
+        self._meetings: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.callback(self._empty_stores)
         self._seams = self.enter_context(Seams(lambda: os.getpid() != self._pid))
         self.callback(when_imported(_LAUNCHER, self._install))
+        self.callback(when_imported(_RENDEZVOUS, self._install_rendezvous))
         self.callback(self._end_launch)
 
     @property
@@ -53,6 +58,26 @@ class Launches(contextlib.ExitStack):
         for name, around in (("_start", self._start), ("_poll", self._poll), ("_close", self._close)):
             if hasattr(launcher.MultiprocessContext, name):
                 self._seams.wrap(launcher.MultiprocessContext, name, around)
+
+    def _install_rendezvous(self, module: ModuleType) -> None:
+        self._seams.wrap(module.StaticTCPRendezvous, "next_rendezvous", self._meet)
+
+    def _meet(self, meet: Function, meeting: Any) -> Any:
+        self._meetings.add(meeting)
+        return meet(meeting)
+
+    def _empty_stores(self) -> None:
+        """Empty the store of a launch that has ended.
+
+        A failed launch's traceback keeps its store serving. The next launch on that port, such as a patch's, would
+        read the dead ranks' addresses from it and hang.
+        """
+        for meeting in self._meetings if os.getpid() == self._pid else ():
+            store: Any = getattr(meeting, "_store", None)
+            if meeting.world_size == 1 and hasattr(store, "list_keys"):  # other machines may still be reading
+                with contained():
+                    for key in store.list_keys():
+                        store.delete_key(key)
 
     def _start(self, start: Function, context: Any) -> None:
         if context.start_method != "fork" or "WORLD_SIZE" not in context.envs[0]:

@@ -148,3 +148,21 @@ def test_an_interrupt_leaves_nothing_behind_and_the_next_launch_works(session, s
     assert nbguard.last_report() is None and "nbguard · interrupted" in session.output
     assert not living_ranks(".") and not list(Path(tempfile.tempdir).glob("nbguard-*"))
     session.must(launch(None, size))
+
+
+@in_own_kernel()
+def test_a_failed_launch_leaves_no_addresses_for_the_next_on_its_port(session):
+    session.must("import os, time, datetime, torch.distributed as dist\nfrom accelerate import notebook_launcher")
+    session.must(
+        "def train(fault):\n"
+        "    time.sleep(int(os.environ['RANK']))  # the earlier rank would find the dead one's address\n"
+        "    dist.init_process_group('gloo', timeout=datetime.timedelta(seconds=20))\n"
+        "    dist.barrier()\n"
+        "    assert not fault"
+    )
+    cell = f"%%guard\nnotebook_launcher(train, (fault,), num_processes=2, use_port={free_port()!r})"
+    session.must("fault = True")
+    error = session.run(cell)
+    session.must("fault = False")
+    session.must(cell)
+    assert error.__traceback__ is not None
