@@ -1,15 +1,23 @@
-"""Run the demo notebooks and save their outputs, without this machine's paths: `python refresh_outputs.py`."""
+"""Run demo notebooks and save their outputs, without this machine's paths: `python refresh_outputs.py [NOTEBOOK…]`."""
 
+import base64
+import io
 import re
+import sys
 import tempfile
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from PIL import Image
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 ANSI_COLOR = re.compile(r"\x1b\[[\d;]*m")
-PACKAGES_FOLDER = re.compile(r"[^\s\"']*/(?:site|dist)-packages/")
+LOCAL_FOLDER = re.compile(
+    r"[^\s\"']*/(?:(?:site|dist)-packages/|ipykernel_\d+/|lib/python3\.\d+/(?!site-|dist-))"
+    rf"|[^\s\"']*/{re.escape(Path(__file__).resolve().parents[1].name)}/(?=nbguard/)"
+)
+PNG = re.compile(r"(?<=data:image/png;base64,)[\w+/=]+")
 
 
 def refresh(path: Path) -> None:
@@ -29,14 +37,29 @@ def is_worth_saving(output: nbformat.NotebookNode) -> bool:
 
 
 def trimmed(output: nbformat.NotebookNode) -> nbformat.NotebookNode:
-    """Cut a traceback down to the user's frame and the innermost one."""
+    """Cut a traceback down to the user's frame and the innermost one, and make figures smaller."""
     if output.output_type == "error":
-        parts = [PACKAGES_FOLDER.sub("", ANSI_COLOR.sub("", part)) for part in output.traceback]
+        output.evalue = plain(output.evalue)  # an error from a replica quotes a traceback
+        parts = [plain(part) for part in output.traceback]
         head, middle, tail = parts[:3], parts[3:-2], parts[-2:]
         output.traceback = [*head, f"[{len(middle)} frames left out of this saved copy]\n", *tail] if middle else parts
+    elif "text/html" in output.get("data", {}):
+        output.data["text/html"] = PNG.sub(lambda match: with_palette(match[0]), output.data["text/html"])
     return output
 
 
+def plain(text: str) -> str:
+    return LOCAL_FOLDER.sub("", ANSI_COLOR.sub("", text))
+
+
+def with_palette(png: str) -> str:
+    """A figure has few colours, and takes about a third of the space with a palette of them."""
+    picture = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
+    smaller = io.BytesIO()
+    picture.quantize(64, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(smaller, "PNG", optimize=True)
+    return base64.b64encode(smaller.getvalue()).decode()
+
+
 if __name__ == "__main__":
-    for notebook_path in sorted(Path(__file__).parent.glob("*.ipynb")):
+    for notebook_path in map(Path, sys.argv[1:] or sorted(Path(__file__).parent.glob("*.ipynb"))):
         refresh(notebook_path)

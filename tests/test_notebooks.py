@@ -1,53 +1,162 @@
 """The demo notebooks run as they say, and what is saved in them is fit to publish."""
 
+import ast
 import os
 import re
+import shutil
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from tests.test_pretrained import MINILM, require
+
 FOLDER = Path(__file__).parents[1] / "demo_notebooks"
-TOUR = FOLDER / "00_tour.ipynb"
+SOLUTION = re.compile(r"<details>\n<summary>Solution</summary>\n.*?```python\n(.*?)```\s*</details>", re.DOTALL)
+LAST_RULE = "__import__('nbguard').last_report().findings[0].rule"
+TOUR, PRETRAINED, SELF_CHECK = "00_tour", "09_pretrained_model", "self_check"
+
+# The cells that fail, by their ids, and the rule that explains each.
+FAILURES = {
+    TOUR: {"train": "uneven-last-batch"},
+    "01_split_and_gather": {"train": "one-value-per-gpu"},
+    "02_uneven_last_batch": {"train": "uneven-last-batch"},
+    "03_replicas": {
+        "parameters": "replica-has-no-parameters",
+        "state": "state-set-on-replica",
+        "exercise": "attribute-is-no-buffer",
+    },
+    "04_contrastive_negatives": {"train": "tall-similarity-matrix"},
+    "05_device_side_assert": {"train": "added-tokens-not-resized", "exercise": "labels-counted-from-one"},
+    "06_short_blocks": {"train": "short-blocks"},
+    "07_out_of_memory": {"train": "batch-too-large", "exercise": "evaluation-keeps-graph"},
+    "08_distributed_data_parallel": {"train": "uneven-inputs"},
+    PRETRAINED: {"first": "replica-has-no-parameters", "second": "uneven-last-batch"},
+    SELF_CHECK: {"button": "linear-after-flatten"},
+}
+
+# Patterns for what the prose says that a cell shows.
+CLAIMS = {
+    TOUR: {"train": r"invalid shape \[4, 4\], but expected \[4, 5\].*logits_per_image", "fix": "Training finished"},
+    "01_split_and_gather": {"shapes": r"split 5 \+ 4.*loss +float32 +\[2\]"},
+    "02_uneven_last_batch": {
+        "split": r"9 rows,\s+split 5 \+ 4",
+        "train": "1. Leave out 1 row.*2. Drop the last batch",
+        "check": r"6 \+ 6 \+ 4",
+        "exercise": "^48$",
+    },
+    "03_replicas": {"spy": "cuda:0, 0 parameters.*cuda:1, 0 parameters.*calls = 0", "exercise": "in replica 1"},
+    "04_contrastive_negatives": {"losses": r"one GPU +2\.8.*two GPUs +2\.1", "fix": r"2\.8.*\[16, 16\]"},
+    "05_device_side_assert": {"train": "step 2.*device-side assert", "lost": "device-side assert", "fix": "step 3"},
+    "06_short_blocks": {
+        "train": "4 of 324 tokens",
+        "pad": r"repacked +(9\d|100)% +\d%\npadding learned +\d+% +\d\d%\n<eos> masked +0%",
+    },
+    "07_out_of_memory": {"measure": "16 rows: +25 MB.*32 rows: +50 MB", "release": "after: +0 MB"},
+    "08_distributed_data_parallel": {"fix": r"rank 0: bias (\S+), rows \[0, .*rank 1: bias \1, .*15, 0\]"},
+    PRETRAINED: {"second": r"7 \+ 6", "result": r"on 2 GPUs.*: \d before, [34]\d after"},
+    SELF_CHECK: {"table": r"(\| ran \| pass \|.*){5}"},
+}
 
 
-def outputs_by_cell(notebook):
-    return {cell.id: cell.outputs for cell in notebook.cells if cell.cell_type == "code"}
+def read(name):
+    return nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
 
 
-def assert_shows_failure_report_and_fix(notebook):
-    outputs = outputs_by_cell(notebook)
-    errors = [(cell, output) for cell in outputs for output in outputs[cell] if output.output_type == "error"]
-    assert [(cell, error.ename) for cell, error in errors] == [("train", "RuntimeError")]
-    assert "invalid shape [4, 4], but expected [4, 5]" in errors[0][1].evalue
-
-    report = outputs["train"][-1].data
-    assert "logits_per_image" in report["text/plain"]
-    assert "Insert below" in report["text/html"]
-    assert "data:image/png" in report["text/html"]
-    assert "Training finished" in "".join(output.get("text", "") for output in outputs["fix"])
+def is_tagged(cell):
+    return "raises-exception" in cell.metadata.get("tags", [])
 
 
-def test_the_tour_fails_and_its_first_patch_finishes_training(tmp_path):
-    working, temporary = tmp_path / "working", tmp_path / "temporary"
+def text_of(cell):
+    texts = (out.get("text") or out.get("evalue") or out.get("data", {}).get("text/plain", "") for out in cell.outputs)
+    return "".join(texts)
+
+
+def run(notebook, folder):
+    """Run the cells, and each folded solution where it stands. Returns the rule that explained each tagged cell."""
+    working, temporary = folder / "working", folder / "temporary"
     working.mkdir()
     temporary.mkdir()
-    notebook = nbformat.read(TOUR, as_version=4)
-    environment = {**os.environ, "HF_HUB_OFFLINE": "1", "TMPDIR": str(temporary), "IPYTHONDIR": str(temporary)}
-    NotebookClient(notebook).execute(cwd=str(working), env=environment)
-    assert_shows_failure_report_and_fix(notebook)
+    cells = []
+    for cell in notebook.cells:
+        solution = cell.cell_type == "markdown" and SOLUTION.search(cell.source)
+        cells.append(nbformat.v4.new_code_cell(solution[1], id=cell.id) if solution else cell)
+        if is_tagged(cell):
+            cells.append(nbformat.v4.new_code_cell(LAST_RULE, id=f"rule-of-{cell.id}"))
+    notebook.cells = cells
+    isolated = {
+        "HF_HUB_OFFLINE": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+        "TMPDIR": str(temporary),
+        "IPYTHONDIR": str(temporary),
+    }
+    NotebookClient(notebook).execute(cwd=str(working), env=os.environ | isolated)
     assert list(working.iterdir()) == []
+    asked = (cell for cell in cells if cell.source == LAST_RULE)
+    return {cell.id.removeprefix("rule-of-"): ast.literal_eval(text_of(cell)) for cell in asked}
 
 
-def test_the_saved_tour_can_be_read_without_running_it():
-    assert_shows_failure_report_and_fix(nbformat.read(TOUR, as_version=4))
+def assert_shows_what_it_says(name, notebook):
+    cells = {cell.id: cell for cell in notebook.cells if cell.cell_type == "code"}
+    failed = [cell.id for cell in cells.values() for output in cell.outputs if output.output_type == "error"]
+    assert failed == [cell.id for cell in cells.values() if is_tagged(cell)] == list(FAILURES[name])
+    for cell_id in failed:
+        report = cells[cell_id].outputs[-1].data
+        assert report["text/plain"].startswith("nbguard · ")
+        assert "Insert below" in report["text/html"]
+    assert "data:image/png" in cells[failed[0]].outputs[-1].data["text/html"]
+    for cell_id, pattern in CLAIMS[name].items():
+        assert re.search(pattern, text_of(cells[cell_id]), re.DOTALL), text_of(cells[cell_id])
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.name)
-def test_a_saved_notebook_is_valid_small_and_free_of_local_paths(path):
-    nbformat.validate(nbformat.read(path, as_version=4))
-    text = path.read_text(encoding="utf-8")
-    assert len(text) < 150_000
+def test_every_notebook_is_tested():
+    assert sorted(path.stem for path in FOLDER.glob("*.ipynb")) == list(FAILURES) == list(CLAIMS)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.pretrained] if name == PRETRAINED else []) for name in FAILURES]
+)
+def test_a_notebook_fails_only_where_it_says_and_its_solutions_work(name, tmp_path):
+    if name == PRETRAINED:
+        require(MINILM)
+    notebook = read(name)
+    assert run(notebook, tmp_path) == FAILURES[name]
+    assert_shows_what_it_says(name, notebook)
+
+
+@pytest.mark.parametrize(("found", "visible", "command"), [(1, "", "gpus 2"), (2, "0,1", "gpus"), (8, "0,1", "gpus")])
+def test_a_lesson_takes_two_real_gpus_or_hides_a_single_one_before_torch_starts(found, visible, command, monkeypatch):
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    setup = next(cell.source for cell in read("01_split_and_gather").cells if cell.id == "setup")
+    calls = []
+
+    class Shell:
+        def run_line_magic(self, magic, line):
+            calls.append((line.format(GPUS=2), os.environ.get("CUDA_VISIBLE_DEVICES")))
+
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(shutil, "which", lambda program: program)
+    monkeypatch.setattr("subprocess.check_output", lambda command: b"%d\n" % found)
+    namespace = {"get_ipython": Shell}
+    exec(TransformerManager().transform_cell(setup), namespace)
+    assert calls[-1] == (command, visible) and "torch" not in namespace
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_a_saved_notebook_can_be_read_without_running_it(name):
+    notebook = read(name)
+    assert_shows_what_it_says(name, notebook)
+    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    assert len(SOLUTION.findall(prose)) == (0 if name in (TOUR, SELF_CHECK) else 1)
+    assert [link for link in re.findall(r"\]\((.+?)\)", prose) if not (FOLDER / link).exists()] == []
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_a_saved_notebook_is_valid_small_and_free_of_local_paths(name):
+    nbformat.validate(read(name))
+    text = (FOLDER / f"{name}.ipynb").read_text(encoding="utf-8")
+    assert len(text) < 150_000 and "vnd.jupyter.widget" not in text
     without_images = re.sub(r"base64,[\w+/=]+", "", text)
     assert re.findall(r"(?<![\w<])/(?:home|root|tmp|work|Users|usr|opt|var)/\S*|site-packages", without_images) == []
