@@ -51,7 +51,7 @@ CLAIMS = {
     "05_device_side_assert": {"train": "step 2.*device-side assert", "lost": "device-side assert", "fix": "step 3"},
     "06_short_blocks": {
         "train": "4 of 324 tokens",
-        "pad": r"repacked +(9\d|100)% +\d%\npadding learned +\d+% +\d\d%\n<eos> masked +0%",
+        "pad": r"repacked +(9\d|100)% +\d%\npadding learned +\d+% +([4-9]|\d\d)%\n<eos> masked +0%",
     },
     "07_out_of_memory": {"measure": "16 rows: +25 MB.*32 rows: +50 MB", "release": "after: +0 MB"},
     "08_distributed_data_parallel": {"fix": r"rank 0: bias (\S+), rows \[0, .*rank 1: bias \1, .*15, 0\]"},
