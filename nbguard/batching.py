@@ -108,11 +108,6 @@ class Split:
         return Epoch.regular(self.loader_rows, self.batch, self.drop_last)
 
     @property
-    def dropped_batch(self) -> int:
-        """The size of the batch that the loader's `drop_last` takes away, or 0."""
-        return self.loader_rows - self.epoch.rows
-
-    @property
     def unused_rows(self) -> int:
         return max(self.rows - self._rows_served, 0)
 

@@ -1,5 +1,6 @@
 """Find the rules, run each so that its failure harms nothing, and rank what they find."""
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from nbguard import virtual
 from nbguard.report import Environment, Finding, GuardError, Report
+from nbguard.report.bounds import bounded
 from nbguard.scene.notebook import Notebook, vars_of
 
 if TYPE_CHECKING:
@@ -73,20 +75,24 @@ def diagnose(error: BaseException, notebook: Notebook) -> Report:
 
 def examine(scene: "Scene") -> tuple[Finding, ...]:
     from nbguard.scene.isolation import undisturbed
+    from nbguard.scene.patience import OutOfTime, limiting_users_code
+    from nbguard.scene.search_budget import one_search
 
     findings: list[Finding] = []
-    with undisturbed():
+    with undisturbed(), one_search(), contextlib.suppress(OutOfTime), limiting_users_code():
         for rule in rules():
             if rule.is_fallback and any(finding.severity == "error" for finding in findings):
                 break
             try:
                 finding = rule.check(scene)
+            except SystemExit:  # from the user's code, which the rule had called
+                continue
             except Exception:
                 logger.debug("rule %s failed", rule.name, exc_info=True)
                 continue
             if finding is not None:
                 location = finding.location or scene.location
-                findings.append(replace(finding, rule=rule.name, lesson=rule.lesson, location=location))
+                findings.append(bounded(replace(finding, rule=rule.name, lesson=rule.lesson, location=location)))
         if findings and virtual.device_count() and scene.notebook.cells and scene.device_is_lost:
             findings[0] = replace(findings[0], advice=f"{findings[0].advice or ''} {_RESET_HINT}".lstrip())
     return tuple(findings)

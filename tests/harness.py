@@ -27,7 +27,7 @@ else:
     import tomli as tomllib
 
 CASES = Path(__file__).parent / "cases"
-SECONDS = 300
+SECONDS = float(os.environ.get("NBGUARD_TEST_SECONDS", "300"))  # after which a case counts as hung
 LONGEST_EXPLANATION = 2000
 
 

@@ -21,7 +21,7 @@ def test_the_readme_samples_give_the_output_that_follows_them(session):
     for (language, source), (next_language, expected) in zip(blocks, [*blocks[1:], (None, "")], strict=True):
         if language == "python" and next_language == "text":
             session.run(source)
-            assert expected.strip() in session.output
+            assert expected.strip() in re.sub(r"\x1b\[[\d;]*m", "", session.output)
             compared += 1
         elif language == "python":
             session.must(source)

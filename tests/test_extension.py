@@ -215,7 +215,7 @@ def test_a_hostile_token_and_column_stay_text(session):
     session.must(
         "import torch, transformers as tf\n"
         "tok = tf.BertTokenizer(vocab={t: i for i, t in enumerate(['[PAD]', '[UNK]', '[CLS]', '[SEP]', '[MASK]'])})\n"
-        "bert = tf.BertModel(tf.BertConfig(5, 4, 1, 1, 4))\n"
+        "bert = tf.BertModel(tf.BertConfig(vocab_size=5, hidden_size=12, num_hidden_layers=1))\n"
         "tok.add_tokens([name])"
     )
     blocks = (
@@ -235,7 +235,7 @@ def test_a_cublas_error_after_a_bad_id_gets_the_same_cause(session):
     session.must(
         "import torch, transformers as tf\n"
         "tok = tf.BertTokenizer(vocab={t: i for i, t in enumerate(['[PAD]', '[UNK]', '[CLS]', '[SEP]', '[MASK]'])})\n"
-        "bert = tf.BertModel(tf.BertConfig(5, 4, 1, 1, 4)).cuda()\n"
+        "bert = tf.BertModel(tf.BertConfig(vocab_size=5, hidden_size=12, num_hidden_layers=1)).cuda()\n"
         "tok.add_tokens(['<new>'])\n"
         "loader = torch.utils.data.DataLoader([{'input_ids': torch.tensor([2, 5, 3])}] * 4, 2)\n"
         "def as_cublas_reports_it(batch):\n"

@@ -55,7 +55,7 @@ def source(tmp_path_factory):
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_copy_does_the_main_job(route, source, tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path / "env")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")  # it borrows pip and setuptools too
     python = tmp_path / "env" / "bin" / "python"
     # The new environment borrows torch and the other libraries, which would take gigabytes to install again.
     [site] = (tmp_path / "env").glob("lib/python*/site-packages")

@@ -1,8 +1,5 @@
 """`%nbguard release` frees what a traceback pins, and nothing else."""
 
-import contextlib
-import io
-
 from tests.harness import Session, in_new_process
 
 PINNING = """
@@ -26,9 +23,8 @@ step()
 
 
 def _release(session):
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        session.must("%nbguard release")
-    return printed.getvalue()
+    session.must("%nbguard release")
+    return session.output
 
 
 def _fail_and_release():

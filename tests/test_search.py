@@ -155,11 +155,12 @@ def retry_for_ever():
 
 @pytest.mark.parametrize("hang", [sleep_for_ever, retry_for_ever])
 def test_a_row_that_never_comes_ends_the_search_and_keeps_what_was_found(hang, short_budget):
-    handler = signal.getsignal(signal.SIGALRM)
+    handler = signal.getsignal(signal.SIGALRM)  # pytest's, whose own alarm is set
     hits = bad_labels(Rows(lambda row: row == 12 and hang()))
     assert (hits.rows, hits.column.rows_read) == ([3, 10], 12)
     assert signal.getsignal(signal.SIGALRM) is handler
-    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
+    delay, interval = signal.getitimer(signal.ITIMER_REAL)
+    assert delay > 1 and not interval
 
 
 def test_the_search_also_ends_outside_the_main_thread(short_budget):

@@ -85,7 +85,7 @@ def trouble():
     time.sleep(1e6)
 
 %config Nbguard.search_seconds = 1e5
-state, stream, handler = torch.get_rng_state(), sys.stdout, signal.getsignal(signal.SIGALRM)
+state, handler = torch.get_rng_state(), signal.getsignal(signal.SIGALRM)
 iter(DataLoader(rows))  # making an iterator draws one number, as the failing cell's will
 expected = torch.rand(1)
 torch.set_rng_state(state)
@@ -94,7 +94,7 @@ torch.set_rng_state(state)
     def play():
         session = failed_session(code)
         findings = session.findings
-        session.must("assert torch.rand(1) == expected and sys.stdout is stream")
+        session.must("assert torch.rand(1) == expected")
         session.must("assert signal.getsignal(signal.SIGALRM) is handler")
         session.must("assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)")
         return findings

@@ -91,7 +91,7 @@ def _unescaped(escape: re.Match[str]) -> str:
 def _unless_in_path(escape: re.Match[str]) -> str:
     """`torch\\_utils.py` is a path on Windows, and `load\\_state\\_dict` is Markdown."""
     before = escape.string[max(0, escape.start() - 40) : escape.start()]
-    return escape[0] if re.search(r"\\[A-Za-z][\w.-]*\Z", before) else escape[1]
+    return escape[0] if re.search(r"\\[A-Za-z][\w.-]*\Z|\b[A-Z]:\\[\w .\\-]*\Z", before) else escape[1]
 
 
 def _without_bars(block: str) -> str:

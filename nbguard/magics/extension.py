@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from IPython.core.displaypub import CapturingDisplayPublisher
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
@@ -17,9 +18,10 @@ from nbguard.magics.headers import hide_headers, wrappers_of
 from nbguard.magics.history import notebook_of
 from nbguard.magics.meter import meter
 from nbguard.magics.registry import register_magics
+from nbguard.magics.run_magic import diagnose_run
 from nbguard.magics.session import session
 from nbguard.progress import shown_by
-from nbguard.report import GuardError
+from nbguard.report import GuardError, Report
 from nbguard.scene.thread_errors import keep_thread_errors
 from nbguard.settings import settings
 
@@ -34,6 +36,7 @@ class Extension:
         self._undo = ExitStack()
         self._running: list[ExitStack] = []  # the wrappers of each running cell; a magic can run one cell in another
         self._shown_before = _shown_error_id()
+        self._unshown: Report | None = None
 
     def install(self) -> None:
         shell, undo = self.shell, self._undo
@@ -98,10 +101,14 @@ class Extension:
         # A mistyped magic must not cost the user the report that they were asking about.
         if isinstance(error, Exception) and not isinstance(error, UsageError):
             engine.remember(None)
-            findings[:0] = engine.diagnose(error, notebook_of(self.shell, cell)).findings
+            findings[:0] = (diagnose_run(error, cell) or engine.diagnose(error, notebook_of(self.shell, cell))).findings
         report = engine.report_of(findings)
         if report.findings:
             engine.remember(report)
+            self._unshown = report
+        # Under `%%capture` the report would vanish with the traceback, so it waits for the cell around this one.
+        if self._unshown and not (self._running and isinstance(self.shell.display_pub, CapturingDisplayPublisher)):
+            report, self._unshown = self._unshown, None
             show_report(self.shell, report)
 
 

@@ -82,7 +82,7 @@ def restarts(scene: Scene) -> Iterator[str]:
         if start is None:
             continue
         advancing = [code for code in scene.running_code if _advances(code, name)]
-        is_schedule = isinstance(value, LRScheduler) and value.last_epoch > 0 and isinstance(start.node, ast.Call)
+        is_schedule = issubclass(type(value), LRScheduler) and value.last_epoch > 0 and isinstance(start.node, ast.Call)
         is_tally = advancing and _is_empty(start.node) and isinstance(value, int | float | list | dict | set) and value
         if (is_schedule or is_tally) and not _used_since(scene, target, advancing):
             yield f"{name} = {start.text}  # the failed run had advanced it"

@@ -11,8 +11,6 @@ from functools import cached_property
 from types import FrameType, TracebackType
 from typing import Any
 
-import executing
-
 from nbguard.report import Location
 from nbguard.scene.notebook import Notebook, is_library_file
 from nbguard.scene.source import Site, Source
@@ -91,7 +89,7 @@ class Frame:
         if self._place is None:
             return None
         source, line = self._place
-        node = executing.Source.executing(self.live).node if self.live else None
+        node = self.notebook.node_finder.executing(self.live).node if self.live else None
         if isinstance(node, ast.expr):
             position = (node.lineno - self.compiled_line + line, node.col_offset, node.end_col_offset)
             for site in source.root.find(type(node)):

@@ -56,6 +56,7 @@ def unnoticed(*objects: object) -> Iterator[None]:
         undo.enter_context(contextlib.redirect_stdout(io.StringIO()))
         for thing in objects:
             if is_users(type(thing)) and not isinstance(thing, nn.Module):
+                undo.callback(_refill, vars_of(thing), vars_of(thing).copy())
                 _keep(undo, vars_of(thing), list(vars_of(thing)))
             elif is_users(type(thing)):
                 for value in vars_of(thing).values():

@@ -1,36 +1,50 @@
 """Batches and model outputs: tensors nested in tuples, lists and mappings."""
 
+from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
 
+from nbguard.scene.notebook import is_users
+
 Keys = tuple[Any, ...]
 
-MOST_LEAVES = 500
+MOST_LEAVES = 500  # of one list
+_MOST_VISITS = 10_000  # of one value, which may contain itself
 
 
 def _items(value: Any) -> list[tuple[Any, Any]] | None:
-    if isinstance(value, Mapping):
-        return list(value.items())
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return list(zip(value._fields, value, strict=True))
-    if isinstance(value, tuple | list) and not (value and isinstance(value[0], int | float | str) and len(value) > 8):
-        return list(enumerate(value[:MOST_LEAVES]))
-    return None
+    """None for what is no container, or one that only the user's code could open."""
+    kind = type(value)
+    if issubclass(kind, tuple | list):
+        if hasattr(kind, "_fields"):
+            return list(zip(value._fields, value, strict=True))
+        is_data = len(value) > 8 and issubclass(type(value[0]), int | float | str)
+        return None if is_data else list(enumerate(value[:MOST_LEAVES]))
+    if issubclass(kind, dict):
+        return list(dict.items(value))
+    if issubclass(kind, UserDict):
+        return _items(value.data)
+    return list(value.items()) if issubclass(kind, Mapping) and not is_users(kind) else None
 
 
 def leaves(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
     """Everything in a nested value that is not itself a container, with the keys that lead to it."""
+    return islice(_leaves(value, keys), _MOST_VISITS)
+
+
+def _leaves(value: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
     items = _items(value) if len(keys) < 6 else None
     if items is None:
         yield keys, value
     for key, item in items or ():
-        yield from leaves(item, (*keys, key))
+        yield from _leaves(item, (*keys, key))
 
 
 def tensors(value: Any) -> dict[Keys, Tensor]:
-    return {keys: leaf for keys, leaf in leaves(value) if isinstance(leaf, Tensor)}
+    return {keys: leaf for keys, leaf in leaves(value) if issubclass(type(leaf), Tensor)}
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:

@@ -10,8 +10,9 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from nbguard.scene.cell_syntax import cell_magics, header_length
@@ -82,6 +83,7 @@ class Notebook:
 
     def _file(self, filename: str) -> Source | None:
         if filename not in self._files:
+            linecache.checkcache(filename)  # autoreload may have loaded a newer text
             text = "".join(linecache.getlines(filename))
             modules = (m for m in list(sys.modules.values()) if vars_of(m).get("__file__") == filename)
             module = next(modules, None)
@@ -103,6 +105,16 @@ class Notebook:
             if first == line and getattr(site.node, "name", "<lambda>") == code.co_name:
                 return site
         return None
+
+    @cached_property
+    def node_finder(self) -> Any:
+        """`executing` keeps each syntax tree for ever: on its class, so this is a new one, and in two functions."""
+        import executing
+
+        helpers = vars(sys.modules[executing.Source.__module__])
+        for cached in (executing.Source.statements_at_line, helpers.get("statement_containing_node")):
+            getattr(cached, "cache_clear", lambda: None)()
+        return type("Source", (executing.Source,), {})
 
     def cells_before(self, source: Source) -> list[Source]:
         return self.cells[: self.cells.index(source)] if source in self.cells else []
@@ -140,15 +152,15 @@ def vars_of(thing: object) -> dict[str, Any]:
 def plain_function(function: Any) -> Callable[..., Any] | None:
     """The function behind a method, a property or a decorator."""
     for _ in range(10):
-        if isinstance(function, property):
+        if issubclass(type(function), property):  # `isinstance` would ask the user's object for its `__class__`
             function = function.fget
-        elif inspect.ismethod(function) or isinstance(function, staticmethod | classmethod):
+        elif issubclass(type(function), MethodType | staticmethod | classmethod):
             function = function.__func__
         elif "__wrapped__" in vars_of(function):
             function = function.__wrapped__
         else:
             break
-    return function if inspect.isfunction(function) else None
+    return function if type(function) is FunctionType else None
 
 
 def bindings(scope: Site, name: str) -> list[Site]:

@@ -4,6 +4,7 @@ import ast
 from functools import cached_property
 from typing import Any, Protocol
 
+from nbguard.scene.code_search import CodeSearch
 from nbguard.scene.nested import Keys, spelt
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import FUNCTIONS, Site
@@ -87,9 +88,17 @@ class Outputs:
         outside = [code for code in self.scene.running_code if code not in inside]
         if isinstance(keys[0], str) and any(_mentions(code, keys[0]) for code in outside):
             return True
+        if any(_call_reads(call, keys[0]) for call in self._other_calls):
+            return True
         if self.caller is None:
             return self.scene.trainer_run is None
         return self._caller_reads(self.caller.site, keys[0])
+
+    @cached_property
+    def _other_calls(self) -> list[Site]:
+        search = self.scene.shared(CodeSearch)
+        calls = [*search.calls_of(self.call.wrapper), *search.calls_of(self.call.model)]
+        return [call for call in calls if self.caller is None or call != self.caller.site]
 
     def _caller_reads(self, call: Site, key: str | int) -> bool:
         target = self._target
@@ -118,6 +127,19 @@ class Outputs:
             return True
         uses = _loads(metrics, parameter_names(metrics.node)[0])
         return not all(getattr(use.source.parents[use.node], "attr", "") == "label_ids" for use in uses)
+
+
+def _call_reads(call: Site, key: str | int) -> bool:
+    """Whether a call that has not been seen to run might use this part of its result."""
+    match call.source.parents[call.node]:
+        case ast.Assign(targets=[ast.Tuple(elts=names)]) if isinstance(key, int) and key < len(names):
+            name = names[key]
+            is_plain = all(isinstance(other, ast.Name) for other in names)
+            return not (is_plain and isinstance(name, ast.Name)) or bool(_loads(call.scope, name.id))
+        case ast.Assign(targets=[ast.Name(id=variable)]):
+            uses = _loads(call.scope, variable)
+            return not all(_picks_another(use, key) or _is_handed_to_trainer(use) for use in uses)
+    return not _picks_another(call, key)
 
 
 def _mentions(code: Site, key: str) -> bool:

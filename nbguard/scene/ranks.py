@@ -47,7 +47,9 @@ class Ranks:
         for _, (state, call) in sorted(callers.items()):
             for other in self.states:
                 theirs = other.collective(call.number)
-                if other.remembers(call.number) and (theirs is None or theirs.name != call.name):
+                # A call that was only counted may be the same one by another name. If this one returned, it was.
+                is_unanswered = state.inside == call.name and call.number == state.issued
+                if other.remembers(call.number) and (theirs.name != call.name if theirs else is_unanswered):
                     return Impasse(state, other, call)
         return None
 

@@ -88,7 +88,7 @@ class Scan:
             return self._arrow(source, kept, total)
         if (columns := _whole_tensors(source)) is not None:
             return self._tensors(columns, kept, total)
-        return self._row_by_row(total)
+        return self._row_by_row(source, kept, total)
 
     def _steps(self, kept: Array | None, total: int, row_bytes: int) -> Iterator[tuple[int, Any]]:
         """Each piece's first row, and the index that takes the piece from the source."""
@@ -114,14 +114,14 @@ class Scan:
         for start, index in self._steps(kept, total, sum(column.nbytes // len(column) for column in wanted.values())):
             yield [slab_of_tensor(keys, start, column[index]) for keys, column in wanted.items()]
 
-    def _row_by_row(self, total: int) -> Iterator[list[Slab]]:
+    def _row_by_row(self, source: Any, kept: Array | None, total: int) -> Iterator[list[Slab]]:
         record = self.search.records.setdefault(id(self.dataset), _Record(self.dataset))
         if any(map(self.wanted, record.dropped)):
             record = _Record(self.dataset)
         self.rows_read, self.unreadable = record.rows_read, record.unreadable
         yield list(record.slabs)
         while self.rows_read < total and self.search.seconds_left > 0:
-            start, rows = self.rows_read, self._next_rows(total)
+            start, rows = self.rows_read, self._next_rows(source, kept, total)
             names = dict.fromkeys(keys for row in rows for keys in row or ())
             slabs = [slab_of_rows(keys, start, [(row or {}).get(keys) for row in rows]) for keys in names]
             self.rows_read += len(rows)
@@ -131,13 +131,13 @@ class Scan:
                 record.rows_read, record.unreadable = self.rows_read, self.unreadable
             yield slabs
 
-    def _next_rows(self, total: int) -> list[dict[Keys, Array] | None]:
+    def _next_rows(self, source: Any, kept: Array | None, total: int) -> list[dict[Keys, Array] | None]:
         rows: list[dict[Keys, Array] | None] = []
         size, pause = 0, time.monotonic() + PIECE_SECONDS
         # The user's state is put back after every piece, as the caller may never ask for the next.
         with undisturbed(), unnoticed(*parts_of(self.dataset)), self.search.spending():
             for index in range(self.rows_read, min(self.rows_read + SLOW_ROWS, total)):
-                rows.append(row := _arrays(self.dataset, index))
+                rows.append(row := _arrays(source, index if kept is None else int(kept[index])))
                 size += sum(array.nbytes for array in (row or {}).values())
                 if size > PIECE_BYTES or time.monotonic() > pause:
                     break

@@ -155,7 +155,7 @@ class Scene:
 
     def definitions(self, thing: Any) -> list[Site]:
         """The `def` of one of the user's functions, or of every method of their class or its instance."""
-        classes = thing.__mro__ if isinstance(thing, type) else type(thing).__mro__
+        classes = thing.__mro__ if issubclass(type(thing), type) else type(thing).__mro__
         members = [thing, *(member for cls in classes if is_users(cls) for member in vars(cls).values())]
         found = (self.notebook.definition(member) for member in members)
         return [site for site in found if site and not site.source.is_library and isinstance(site.node, FUNCTIONS)]

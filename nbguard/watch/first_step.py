@@ -32,6 +32,8 @@ def trace_calls(seams: Seams, found: Callable[[], list[TracedCall]], outer: Call
             return result
         moment, wrapper_call = Moment.now(), outer()
         caller = sys._getframe(2)
+        while caller.f_back and caller.f_code.co_filename == Seams.wrap.__code__.co_filename:
+            caller = caller.f_back
         is_layer = caller.f_globals.get("__name__", "").startswith("torch.nn.modules.")
         layer = caller.f_locals.get("self") if is_layer else None
         traced = TracedCall(

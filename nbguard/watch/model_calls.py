@@ -32,6 +32,7 @@ class ModelCalls:
         self._thread = _Thread()
         self._current: ModelCall | None = None
         self._wrapper_moment: Moment | None = None
+        self.running_wrappers = 0
         self.is_in_depth = True
         self.wants_lanes = True
         self.lanes: list[Lane] = []
@@ -72,7 +73,11 @@ class ModelCalls:
 
     def _apply_replicas(self, apply: Function, wrapper: Any, replicas: Any, inputs: Any, kwargs: Any) -> Any:
         self._wrapper_moment = Moment.now()
-        outputs = apply(wrapper, replicas, inputs, kwargs)
+        self.running_wrappers += 1
+        try:
+            outputs = apply(wrapper, replicas, inputs, kwargs)
+        finally:
+            self.running_wrappers -= 1
         if self.wants_lanes:
             self.lanes, self.wants_lanes = list(map(_lane, inputs, kwargs, outputs)), False
         return outputs

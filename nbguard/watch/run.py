@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from threading import get_ident
 from typing import Any, NoReturn
 
 import torch
@@ -56,7 +57,7 @@ class WatchedRun:
     def __init__(self, host: Host) -> None:
         self.host, self.tally = host, Tally()
         self.warnings: dict[str, Finding] = {}
-        self._pid, self._is_examining = os.getpid(), False
+        self._pid, self._thread, self._is_examining = os.getpid(), get_ident(), False
         self._seams = Seams(self._is_paused, host.namespace)
         self._deep_seams = Seams(self._is_paused, host.namespace)
         self._calls = ModelCalls(self._model_returned)
@@ -100,7 +101,8 @@ class WatchedRun:
         return bool(self._calls.lanes and (self.tally.batches or self.tally.steps or self._losses))
 
     def _is_paused(self) -> bool:
-        return self._is_examining
+        """Threads other than the cell's own and its replicas' may belong to another cell."""
+        return self._is_examining or (get_ident() != self._thread and not self._calls.running_wrappers)
 
     # Batches and model calls
 
@@ -168,7 +170,7 @@ class WatchedRun:
         return None
 
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._is_examining or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or self._is_paused():
             return None
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
@@ -228,7 +230,7 @@ class WatchedRun:
             self._look_ahead()
 
     def _after_step(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
-        if self._is_examining or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or self._is_paused():
             return
         if self._step.is_in_depth:
             self._end_depth()

@@ -1,11 +1,15 @@
 """Wrap a few of torch's functions for a while."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
+from types import FunctionType, ModuleType
 from typing import Any
 
 from torch.compiler import is_compiling
+from torch.jit import _builtins as script_builtins
+from torch.nn import functional
 
 Function = Callable[..., Any]
 _ABSENT = object()
@@ -22,8 +26,12 @@ class Seams(ExitStack):
     def wrap(self, owner: Any, name: str, around: Function) -> None:
         """Calls of `owner.name` become `around(original, *args, **kwargs)`."""
         original = getattr(owner, name)
-        own = vars(owner).get(name, _ABSENT)
+        if owner is functional and isinstance(original, FunctionType) and _is_plain(original):
+            self._divert(_diversion_of(original), around)
+        else:
+            self._replace(owner, name, around)
 
+    def _wrapper(self, original: Function, around: Function) -> Function:
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
@@ -36,6 +44,28 @@ class Seams(ExitStack):
                 _hide_own_frames(error)
                 raise
 
+        return wrapper
+
+    def _divert(self, diversion: "_Diversion", around: Function) -> None:
+        before = diversion.target
+        wrapper = self._wrapper(before, around)
+
+        def restore() -> None:
+            if diversion.target is wrapper:  # otherwise someone has wrapped it in turn, and needs it
+                diversion.lead_to(before)
+
+        diversion.lead_to(wrapper)
+        self.callback(restore)
+
+    def _replace(self, owner: Any, name: str, around: Function) -> None:
+        original, own = getattr(owner, name), vars(owner).get(name, _ABSENT)
+        wrapper = self._wrapper(original, around)
+        if isinstance(owner, ModuleType) and inspect.isbuiltin(original):
+            wrapper = _Builtin(original, wrapper)
+            if operator := script_builtins._find_builtin(original):
+                script_builtins._register_builtin(wrapper, operator)
+                self.callback(script_builtins._get_builtin_table().pop, id(wrapper))
+
         def restore() -> None:
             if vars(owner).get(name) is wrapper:  # otherwise someone has wrapped it in turn, and needs it
                 delattr(owner, name) if own is _ABSENT else setattr(owner, name, own)
@@ -46,10 +76,67 @@ class Seams(ExitStack):
         self.callback(restore)
 
     def _rename(self, old: Function, new: Function) -> None:
-        """Follow `from torch.nn.functional import cross_entropy`."""
+        """Follow `from torch import softmax`."""
         for name, value in list((self._namespace or {}).items()):
             if value is old and self._namespace is not None:
                 self._namespace[name] = new
+
+
+class _Diversion:
+    """Changes a function's code and keeps its identity, which pickle, TorchScript and `from … import` all go by."""
+
+    def __init__(self, function: FunctionType) -> None:
+        original = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+        original.__kwdefaults__, original.__annotations__ = function.__kwdefaults__, function.__annotations__
+        self._function, self._original = function, original
+        self.target: Function = original
+        constants = {"choose": lambda: original if is_compiling() else self.target}
+        template = _diverted.__code__
+        self._code = template.replace(co_consts=tuple(constants.get(one, one) for one in template.co_consts))
+
+    def lead_to(self, target: Function) -> None:
+        function, self.target = self._function, target
+        if target is self._original:
+            function.__code__ = self._original.__code__
+            del vars(function)["__wrapped__"]
+        else:
+            function.__code__, vars(function)["__wrapped__"] = self._code, self._original
+
+
+_diversion_of = functools.cache(_Diversion)  # with new code in every cell, `torch.compile` would compile again
+
+
+def _diverted(*args: Any, **kwargs: Any) -> Any:
+    # This code runs with the globals of torch's function, so it gets what it needs as a constant.
+    choose: Any = "choose"
+    try:
+        return choose()(*args, **kwargs)
+    except BaseException as error:
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        raise
+
+
+class _Builtin:
+    """Stands for a function in C, whose code cannot be changed. A model that keeps it is saved with the original."""
+
+    def __init__(self, original: Any, wrapper: Function) -> None:
+        functools.update_wrapper(self, original)
+        self._original, self._call = original, wrapper
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._call(*args, **kwargs)
+        except BaseException as error:
+            _hide_own_frames(error)
+            raise
+
+    def __reduce__(self) -> Any:
+        return self._original.__reduce__()
+
+
+def _is_plain(function: FunctionType) -> bool:
+    """Whether it is torch's own, and not someone's replacement."""
+    return function.__globals__ is vars(functional) and not function.__closure__
 
 
 def _hide_own_frames(error: BaseException) -> None:

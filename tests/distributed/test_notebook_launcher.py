@@ -58,8 +58,9 @@ def test_a_bad_label_is_blamed_on_its_rank(session, size):
 @in_own_kernel()
 def test_an_unknown_error_only_gets_its_rank_named(session):
     prepare(session)
-    assert "no such shard" in str(session.run(launch("unknown", 2)))
+    assert session.run(launch("unknown", 2)) is not None  # torch may quote either rank
     (finding,) = nbguard.last_report().findings
+    assert "no such shard" in finding.cause
     assert (finding.severity, finding.title, finding.patches) == ("note", "rank 1 failed first", ())
 
 

@@ -105,7 +105,7 @@ def test_autoreload(notebook):
             "from torch.nn.functional import cross_entropy\n\n"
             f"def loss_of(scores, y):\n    return {factor} * cross_entropy(scores, y)\n"
         )
-        os.utime("losses.py", (2e9 + factor, 2e9 + factor))
+        os.utime("losses.py", (2e9 + len(notebook.seen),) * 2)  # later with each run
 
     loop = CLASSIFIER_LOOP.replace("nn.functional.cross_entropy", "loss_of")
     save(1)
@@ -148,12 +148,13 @@ def loss_of(x, y):
 def test_compiled_code_gets_the_same_graphs(notebook):
     loop = CLASSIFIER_LOOP.replace("nn.functional.cross_entropy(model(x.to(device)), y.to(device))", "loss_of(x, y)")
     notebook.prepare(COMPILED)
-    assert notebook.run(loop, "len(graphs)", "graphs", WEIGHTS)[0] is None
+    assert notebook.run(loop, "set(graphs)", WEIGHTS)[0] is None
     assert (
-        notebook.run(f"model = torch.compile(model, backend=backend)\n{CLASSIFIER_LOOP}", "graphs", WEIGHTS)[0] is None
+        notebook.run(f"model = torch.compile(model, backend=backend)\n{CLASSIFIER_LOOP}", "set(graphs)", WEIGHTS)[0]
+        is None
     )
-    notebook.prepare(FAULT)
-    notebook.run(CLASSIFIER_LOOP, "graphs", "steps")
+    notebook.prepare(FAULT + "compiled_so_far = len(graphs)")
+    notebook.run(CLASSIFIER_LOOP, "len(graphs) - compiled_so_far", "steps")
     notebook.expect_one_report()
 
 

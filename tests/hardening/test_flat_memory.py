@@ -43,6 +43,10 @@ def growth_over_200_failures(is_loaded):
             header = "%%guard\n" if is_loaded and number % 8 < 2 else ""
             assert session.run(f"{header}attempt({'known' if number % 2 else number!r})  # try {number}")
             assert bool(session.findings) == bool(is_loaded and number % 2)
+        # Neither is nbguard's: IPython 9 keeps all that cells display, and `executing` its last 128 code objects.
+        getattr(session.shell.history_manager, "outputs", {}).clear()
+        if finder := sys.modules.get("executing._position_node_finder"):
+            finder.get_instructions.cache_clear()
 
     fail(range(16))
     objects_before, blocks_before = census()
@@ -67,6 +71,7 @@ def test_drawing_reports_leaves_no_figure_behind():
     def growth():
         gc.freeze()
         as_html(TYPICAL)
+        census()  # the first one fills caches of its own
         before, _ = census()
         for _ in range(5):
             as_html(TYPICAL)

@@ -9,7 +9,6 @@ from script_samples import LOOP, TRAINER, TRAINER_FLAGS, write_project
 
 import nbguard
 from nbguard.logs import diagnose_text
-from nbguard.magics.run_magic import diagnose_run
 from nbguard.magics.shell_commands import diagnosing_shell_commands
 from nbguard.magics.shell_words import python_calls
 from nbguard.render.html import as_html
@@ -28,7 +27,8 @@ def run_and_repair(script, arguments, header=""):
     write_project(Path("code"), script)
     Path("code/train_fixed.py").write_text("# the user's own")
     session, cell = Session(gpus=2), f"{header}rows = 41\n%run code/train.py {arguments}\nafter = True"
-    patch = diagnose_run(session.run(cell), cell).findings[0].patches[0]
+    assert session.run(cell) is not None
+    patch = session.findings[0].patches[0]
     assert nbguard.last_report().findings[0].rule == "uneven-last-batch"
     session.must(patch.code)
     assert Path("code/train.py").read_text() == script and Path("code/train_fixed.py").read_text() == "# the user's own"

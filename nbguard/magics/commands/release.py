@@ -1,5 +1,6 @@
 """Free the GPU memory that the last error's traceback pins."""
 
+import contextlib
 import gc
 import sys
 import traceback
@@ -21,7 +22,8 @@ def run(shell: InteractiveShell, line: str) -> None:
     if before is None:
         print(opening)
         return
-    sys.modules["torch"].cuda.empty_cache()
+    with contextlib.suppress(RuntimeError):  # after a device-side assert, CUDA refuses even this
+        sys.modules["torch"].cuda.empty_cache()
     after = _allocated() or 0
     print(f"{opening} Freed {in_units(before - after)} of GPU memory; your variables still hold {in_units(after)}.")
 
@@ -44,5 +46,7 @@ def _empty_last_traceback() -> bool:
             traceback.clear_frames(error.__traceback__)
             for frame, _ in traceback.walk_tb(error.__traceback__):
                 len(frame.f_locals)  # before Python 3.13 this is a copy, which is emptied only when it is read
+            if error.__traceback__ is not None:
+                error.__traceback__.tb_next = None  # an emptied frame still holds its function's closure
             pending += [error.__cause__, error.__context__]
     return bool(seen)

@@ -79,10 +79,16 @@ def _load_its_own(fed: FedTable, tokenizer: Any) -> Patch:
 
 
 def _check_its_own(fed: FedTable, checkpoint: str) -> str | None:
+    from huggingface_hub import try_to_load_from_cache
     from transformers import AutoTokenizer
 
     try:
-        own = AutoTokenizer.from_pretrained(checkpoint, local_files_only=True, trust_remote_code=False)
+        # Given a name, the hub's client makes a request even with `local_files_only`. Given a folder, it does not.
+        folder: Path | None = Path(checkpoint)
+        if not Path(checkpoint).is_dir():
+            config = try_to_load_from_cache(checkpoint, "config.json")
+            folder = Path(config).parent if isinstance(config, str) else None
+        own = folder and AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     except Exception:
         own = None
     # With no vocabulary file to read, a tokenizer is made of its special tokens alone.

@@ -9,7 +9,6 @@ Fill in the missing values or leave their rows out, before any scaling: the mean
 switch to `BCEWithLogitsLoss` for this. It checks nothing, so the run goes on and one step makes every weight NaN.
 """
 
-
 import numpy as np
 from torch import nn
 
