@@ -227,7 +227,10 @@ def _fail_and_repair(case, guarded, virtual, index):
     assert finding.rule == case.header.get("rule", finding.rule), f"the wrong rule came first:\n{report}"
     assert bool(finding.patches) != case.header.get("advice_only", False), f"patches were or were not due:\n{report}"
     assert finding.patches or finding.advice
-    if finding.patches and (guarded or not case.header.get("restart")):
+    needs_reset = case.header.get("restart") and not guarded
+    if finding.patches and (virtual or not needs_reset):
+        if needs_reset:
+            session.must("%nbguard gpus reset")
         _try_patch(session, case, finding.patches[index].code, is_first=index == 0)
     return report
 

@@ -18,6 +18,13 @@ def add_rows(parameter, rows):
     old = parameter.data
     parameter.data = {torch}.cat([old, old.mean(0).expand(rows - len(old), *old.shape[1:])])
 '''
+_ADD_CLASSES = '''
+def add_rows(parameter, rows):
+    """Grow a weight or a bias to this many rows. The new ones are random, with the spread of the old."""
+    old = parameter.data
+    new = old.new_empty(rows - len(old), *old.shape[1:]).normal_() * old.std(correction=0)
+    parameter.data = {torch}.cat([old, new])
+'''
 _ALSO_TRAIN = '''
 def also_train(optimizer, layer):
     """Resizing makes a new output layer, which an existing optimizer does not know."""
@@ -44,8 +51,9 @@ def resize_pretrained(cell: NextCell, place: Anchor, models: Sequence[Any], rows
 
 
 def resize_layers(cell: NextCell, place: Anchor, layers: Sequence[nn.Module], rows: str) -> None:
-    """Grow plain embedding tables, and the output layers that score the same ids, keeping any ties."""
-    add_rows = cell.define("add_rows", _ADD_ROWS.format(torch=cell.imported("torch")))
+    """Grow plain embedding tables and the output layers that score the same ids, keeping any ties; or a classifier."""
+    has_table = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers)
+    add_rows = cell.define("add_rows", (_ADD_ROWS if has_table else _ADD_CLASSES).format(torch=cell.imported("torch")))
     lines = []
     for layer in layers:
         name = place.name(layer)
@@ -71,7 +79,7 @@ def _forget_old_shapes(
     """`grown` layers keep their parameters, which change shape; `replaced` layers get new parameters."""
     lines = []
     for layer, name in grown:
-        if not place.survives(layer) or cell.scene.device_is_lost:
+        if not place.survives(layer):
             continue
         if layer.weight.grad is not None:
             lines.append(f"{name}.zero_grad()")
@@ -103,7 +111,7 @@ def _update_optimizers(
     owns_optimizer = trainer is not None and not any(
         getattr(trainer.optimizer, "param_groups", None) is groups for groups in named
     )
-    if owns_optimizer and place.survives(trainer) and not cell.scene.device_is_lost:
+    if owns_optimizer and trainer and trainer.optimizer is not None and place.survives(trainer):
         name = place.name(trainer)
         lines.append(f"{name}.optimizer = {name}.lr_scheduler = None  # made for the old shapes")
     return lines

@@ -152,7 +152,8 @@ def starting_again(cell: NextCell) -> str:
     model = next((model for model in scene.models if next(model.parameters(), None) is not None), None)
     if cell.finished or model is None or (not model.training and not scene.trainer_run):
         return ""
-    if scene.trainer_run and not scene.trainer_run.is_training:
+    trains = (code.calls("backward", "step", "fit") for code in scene.running_code)
+    if not (scene.trainer_run.is_training if scene.trainer_run else any(trains)):
         return ""
     try:
         keeps_weights = anchor(cell, model).survives(model)

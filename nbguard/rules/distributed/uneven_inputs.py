@@ -48,8 +48,8 @@ def check(scene: Scene) -> Finding | None:
     source = code(uneven.statement.at(uneven.statement.node.iter).text) if uneven.statement else "The loader"
     if short.rank in lengths:
         more = f"{lengths[long.rank]:,}" if long.rank in lengths else "more"
-        counts = f"{source} gives rank {short.rank} {counted(lengths[short.rank], 'batch', 'batches')}"
-        counts += f" and rank {long.rank} {more}."
+        counts = f"{source} has {counted(lengths[short.rank], 'batch', 'batches')} on rank {short.rank}"
+        counts += f" and {more} on rank {long.rank}."
     else:
         counts = f"Rank {short.rank} left the loop over {source} after {counted(short.steps, 'step')}."
     need = "DistributedDataParallel averages gradients" if uneven.trains else "The loop has a collective that runs"

@@ -25,6 +25,8 @@ from nbguard.rules.indices._new_tokens import SHAPING_CALLS
 from nbguard.rules.indices._tables import FedTable, failed_table
 from nbguard.scene.scene import Scene
 
+FALLBACK = True
+
 
 def check(scene: Scene) -> Finding | None:
     fed = scene.shared(failed_table)

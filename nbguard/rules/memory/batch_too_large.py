@@ -26,7 +26,7 @@ def check(scene: Scene) -> Finding | None:
     shortage = scene.shared(Shortage.find) if scene.says("out of memory") else None
     if shortage is None or shortage.cause != "batch":
         return None
-    about = f" They need about {in_units(shortage.need(shortage.rows))}." if shortage.footprint else ""
+    about = f" They need up to about {in_units(shortage.need(shortage.rows))}." if shortage.footprint else ""
     fitting = shortage.fitting_rows(shortage.rows, must_divide=False)
     return shortage.finding(
         f"the activations of a batch of {shortage.rows:,} do not fit",

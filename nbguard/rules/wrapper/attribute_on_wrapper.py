@@ -45,7 +45,7 @@ def check(scene: Scene) -> Finding | None:
     holders = [holder for holder, asked in _requests(header_of(statement.statement, ast.expr)) if asked == name]
     own = next((holder for holder in holders if _lacks(search.value(holder), name)), None)
     wrapper = search.value(own) if own else scene.frames[-1].owner
-    if not _lacks(wrapper, name) or _depth(wrapper) > 1:
+    if not _lacks(wrapper, name) or _depth(wrapper) > 1 or any(outer.module is wrapper for outer in search.wrappers):
         return None
     holder = own or _handed_to_library(search, statement, wrapper)
     shown, model = holder.text if holder else scene.name_of(wrapper) or "model", type(wrapper.module).__name__
