@@ -54,6 +54,8 @@ class Trouble:
             return "no labels"
         if origin is None or origin.is_from_data:
             return "missing value" if self.missing_values else "other"
+        if self.starts_at_missing_value and not origin.in_backward:  # an infinity that became NaN on its way
+            return "missing value"
         if origin.operation.name in (*_AVERAGING, *_DIVIDING) and self.empty_rows:
             return "empty row"
         return "edge of domain" if self.edge is not None else "other"
@@ -73,6 +75,11 @@ class Trouble:
     def missing_values(self) -> Hits | None:
         column = next((column for column in columns(self.scene) if not column.is_finite), None)
         return column.rows_where(lambda values: ~np.isfinite(values)) if column else None
+
+    @property
+    def starts_at_missing_value(self) -> bool:
+        hits = self.missing_values if self.rows else None
+        return hits is not None and not any(np.isfinite(hits.column.values_of(row)).all() for row in self.rows[:20])
 
     @cached_property
     def empty_rows(self) -> Hits | None:

@@ -39,7 +39,11 @@ def check(scene: Scene) -> Finding | None:
             else 0
         )
         advice = "Look at what that operation is given, and keep it within the operation's domain."
-        if largest > LARGE:
+        if trouble.starts_at_missing_value:
+            cause += " The data is NaN or infinite there. Masking a result keeps that out of the loss, but not out of "
+            cause += "the gradients, where 0 × NaN is NaN."
+            advice = "Select the known values before computing with them, as in `(scores[known] - targets[known])`."
+        elif largest > LARGE:
             cause += f" Its input had grown to {largest:.1e}."
             advice = "Lower the learning rate, scale the inputs or clip the gradients, and start from a new model."
     return trouble.finding(f"{subject} not finite at step {trouble.step.step:,}", cause, (), advice)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from nbguard.patching.errors import CannotPatch, attempts
 from nbguard.patching.next_cell import NextCell
+from nbguard.patching.remaking import make_again
 from nbguard.patching.syntax import operand
 from nbguard.patching.trainers import TrainerEditor, starting_again
 from nbguard.report import Finding, Patch
@@ -111,10 +112,14 @@ def _ignore(scene: Scene, call: ModelCall, pad: int, is_masked: bool) -> Patch:
         editor.insert(f"{collator} = lambda rows, collate={collator}: {helper}(collate(rows))")
     else:
         _edit_call(cell, call, helper)
+    if make_again(cell, unwrapped(call.model), "the last run taught it to pad"):
+        start = "The model is made again, as the last run taught it to pad."
+    else:
+        start = f"{starting_again(cell)} Start from weights that have not been trained on the padding."
     return cell.patch(
         "Label the padding -100",
         safety="changes-training",
-        effect=f"The loss counts only the text, so it will look higher. {starting_again(cell)}",
+        effect=f"The loss counts only the text, so it will look higher. {start}",
         checked=f"{left:,} labels of the first batch still count",
     )
 
