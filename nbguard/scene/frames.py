@@ -32,6 +32,10 @@ class Frame:
     live: FrameType | TracebackType | None = field(default=None, repr=False)
     in_replica: bool = False
 
+    def __post_init__(self) -> None:
+        if self.function.startswith("<cell line"):  # as IPython 7 names a cell's top-level code
+            self.function = "<module>"
+
     @property
     def _frame(self) -> FrameType | None:
         return self.live.tb_frame if isinstance(self.live, TracebackType) else self.live
