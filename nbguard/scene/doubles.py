@@ -19,8 +19,8 @@ class CannotReplay(Exception):
 
 
 class Doubles:
-    def __init__(self, namespace: dict[str, Any]) -> None:
-        self.namespace = namespace
+    def __init__(self, namespace: dict[str, Any], *, on_cpu: bool = False) -> None:
+        self.namespace, self._on_cpu = namespace, on_cpu
         self.globals: dict[str, Any] = {}
         self.parameters: list[Tensor] = []  # the doubles that collect gradients
         self._made: dict[int, tuple[Any, Any]] = {}  # by the original's id, which the pair keeps taken
@@ -66,7 +66,9 @@ class Doubles:
 
     def _tensor(self, tensor: Tensor) -> Tensor:
         if not tensor.requires_grad:
-            return tensor
+            tensor = tensor.cpu() if self._on_cpu else tensor
+            # One from `inference_mode`, as Lightning's validation makes, could not be used with gradients.
+            return tensor.clone() if tensor.is_inference() else tensor
         double = tensor.detach().requires_grad_()
         if tensor.is_leaf:
             self.parameters.append(double)

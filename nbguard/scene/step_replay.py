@@ -74,7 +74,7 @@ class Step:
     ) -> Replay:
         """`rewrite` gives a statement's edited text. Autograd either `checks_versions` or says what it saves."""
         notebook = self.scene.notebook
-        doubles = Doubles(notebook.namespace)
+        doubles = Doubles(notebook.namespace, on_cpu=_was_moved_to_cpu(self.scene))
         source = self.result.source if self.result and not rewrite else None
         done = Replay(Recorder(notebook, doubles, source, keeps_tensors=keeps_tensors), doubles)
         layers = [layer for model in self.scene.models for layer in model.modules()]
@@ -139,6 +139,12 @@ def _only_doubles(doubles: Doubles) -> Iterator[None]:
 
     with nn.modules.module.register_module_forward_pre_hook(refuse_originals):
         yield
+
+
+def _was_moved_to_cpu(scene: Scene) -> bool:
+    """After a failure Lightning moves the model to the CPU, and leaves the batch where it was."""
+    in_lightning = any(frame.is_in("trainer/call.py") for frame in scene.frames)
+    return in_lightning and all(weight.is_cpu for model in scene.models for weight in model.parameters())
 
 
 def _has_weights(value: Any) -> bool:

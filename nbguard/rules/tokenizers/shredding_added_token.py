@@ -88,6 +88,10 @@ def _sample(tokenizer: Any) -> str:
 
 
 def _mended(tokenizer: Any, tokens: list[str]) -> Any:
+    return copy.deepcopy(_added_again(tokenizer, tokens))  # before tokenizers 0.23, only a copy takes up the change
+
+
+def _added_again(tokenizer: Any, tokens: list[str]) -> Any:
     from transformers import AddedToken
 
     double = copy.deepcopy(tokenizer)
@@ -97,7 +101,7 @@ def _mended(tokenizer: Any, tokens: list[str]) -> Any:
 
 def _stop_normalising(scene: Scene, tokenizer: Any, tokens: list[str], counts: tuple[int, int]) -> Patch:
     mended = _mended(tokenizer, tokens)
-    if shredding_tokens(mended) or mended.get_vocab() != tokenizer.get_vocab():
+    if shredding_tokens(mended) or mended.get_vocab() != tokenizer.get_vocab() or counts[1] >= counts[0]:
         raise CannotPatch("this version of tokenizers does not update an added token")
     cell = NextCell(scene)
     adding = [getattr(code.node, "name", "") for code in scene.running_code if code.calls("add_tokens")]
@@ -107,6 +111,9 @@ def _stop_normalising(scene: Scene, tokenizer: Any, tokens: list[str], counts: t
         "# Unnormalised, these match only themselves. Every token keeps its id.",
         f"{name}.add_tokens([{added}(token, normalized=False) for token in {tokens!a}])",
     ]
+    if len(_added_again(tokenizer, tokens).tokenize(_sample(tokenizer))) != counts[1]:
+        deepcopy = cell.imported("copy", "deepcopy")
+        lines.append(f"{name}._tokenizer = {deepcopy}({name}._tokenizer)  # only a copy takes up the change")
     again = retokenising(cell, name) if name.isidentifier() and place.survives(tokenizer) else []
     place.insert("\n".join([*lines, *again]))
     redone = " The data is tokenised again." if again else ""
