@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 STEPS_FOLLOWED = 8
+_FEW_VALUES = 20_000  # copying so many costs less than a call of their own
 
 
 def parameters_of(optimizer: Any) -> list[Tensor]:
@@ -21,15 +22,20 @@ def _values(gradient: Tensor) -> Tensor:
 
 def gradient_totals(optimizer: Any) -> list[Tensor]:
     """A few numbers that are all finite if every gradient is. They can also overflow, so only a finite one is proof."""
-    totals, by_device = [], defaultdict(list)
+    totals, small, by_device = [], [], defaultdict(list)
     for parameter in parameters_of(optimizer):
         gradient = parameter.grad
         if gradient is None:
             continue
-        if gradient.is_cpu:
+        is_plain = type(gradient) is Tensor and gradient.dtype is torch.float32 and gradient.layout is torch.strided
+        if is_plain and gradient.is_cpu and gradient.numel() <= _FEW_VALUES:
+            small.append(gradient)
+        elif gradient.is_cpu:
             totals.append(_values(gradient).sum())
         elif type(gradient) is Tensor:  # a sharded gradient's norm would be a collective operation
             by_device[gradient.device].append(_values(gradient))
+    if small:
+        totals.append(torch._utils._flatten_dense_tensors(small).sum())
     for gradients in by_device.values():
         totals.append(torch.stack([norm.float() for norm in torch._foreach_norm(gradients)]).sum())
     return [total.detach() for total in totals] if totals and totals[0].requires_grad else totals

@@ -1,6 +1,5 @@
 """Notice each call of a model, and tell it from the calls of its layers."""
 
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,13 +10,13 @@ from nbguard.report.status import NamedShapes
 from nbguard.scene.moments import Moment
 from nbguard.scene.nested import spelt, tensors
 from nbguard.scene.observed import ModelCall
-from nbguard.watch.seams import Function, Seams
+from nbguard.watch.seams import Bypass, Function, Seams
 
 Lane = tuple[str, int | None, NamedShapes, NamedShapes]  # a device, its rows, and the shapes that went in and came out
 MOST_SHAPES = 6
 
 
-class _Thread(threading.local):
+class _Thread(Bypass):
     is_in_model = False
     is_replica = False
 
@@ -38,7 +37,7 @@ class ModelCalls:
         self.lanes: list[Lane] = []
 
     def install(self, seams: Seams) -> None:
-        seams.wrap(nn.Module, "__call__", self._call)
+        seams.wrap(nn.Module, "__call__", self._call, bypass=self._thread)
         seams.wrap(nn.DataParallel, "parallel_apply", self._apply_replicas)
 
     def wrapper_moment(self) -> Moment | None:
@@ -52,6 +51,7 @@ class ModelCalls:
                 self._current.replica_autocast.add(_cuda_autocast())
             return call(module, *args, **kwargs)
         thread.is_in_model, thread.is_replica = True, "_is_replica" in vars(module)
+        thread.is_on = not self.is_in_depth  # its layers are of no interest
         try:
             if thread.is_replica or not (module._modules or module._parameters):  # a loss is no model
                 return call(module, *args, **kwargs)
@@ -60,7 +60,7 @@ class ModelCalls:
         finally:
             if not thread.is_replica:
                 self._current = None
-            thread.is_in_model = thread.is_replica = False
+            thread.is_in_model = thread.is_replica = thread.is_on = False
         if self.is_in_depth:
             current.moment = Moment.now()
             current.output_shapes = tuple(shape for _, shape in _shapes(output, "output"))

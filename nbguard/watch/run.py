@@ -211,7 +211,9 @@ class WatchedRun:
         if not math.isfinite(sum(numbers[len(flags) + len(losses) :])):
             step.non_finite_gradients = with_non_finite_gradients(optimizer)
         step.keeps_old_gradients = step.backward is not None and self._carried.are_carried(optimizer)
-        self._ask_about(step)
+        is_plain = not (step.is_in_depth or step.keeps_old_gradients or step.non_finite_gradients or self._to_forecast)
+        if not (is_plain and math.isfinite(sum(numbers))):
+            self._ask_about(step)
 
     def _ask_about(self, step: Observed) -> None:
         symptoms = {

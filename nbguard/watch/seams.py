@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import FunctionType, ModuleType
@@ -15,6 +16,15 @@ Function = Callable[..., Any]
 _ABSENT = object()
 
 
+class Bypass(threading.local):
+    """While it is on, a thread's calls go straight through: the cheapest way past a seam on a hot path."""
+
+    is_on = False
+
+
+_NO_BYPASS = Bypass()
+
+
 class Seams(ExitStack):
     """Closing it puts every function back. A wrapper that someone kept hold of then does nothing of its own."""
 
@@ -23,21 +33,21 @@ class Seams(ExitStack):
         self._is_paused, self._namespace, self._is_open = is_paused, namespace, True
         self.callback(setattr, self, "_is_open", False)
 
-    def wrap(self, owner: Any, name: str, around: Function) -> None:
+    def wrap(self, owner: Any, name: str, around: Function, *, bypass: Bypass = _NO_BYPASS) -> None:
         """Calls of `owner.name` become `around(original, *args, **kwargs)`."""
         original = getattr(owner, name)
         if owner is functional and isinstance(original, FunctionType) and _is_plain(original):
             self._divert(_diversion_of(original), around)
         else:
-            self._replace(owner, name, around)
+            self._replace(owner, name, around, bypass)
 
-    def _wrapper(self, original: Function, around: Function) -> Function:
+    def _wrapper(self, original: Function, around: Function, bypass: Bypass = _NO_BYPASS) -> Function:
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(*args, **kwargs)
             try:
-                if not self._is_open or self._is_paused():
+                if bypass.is_on or not self._is_open or self._is_paused():
                     return original(*args, **kwargs)
                 return around(original, *args, **kwargs)
             except BaseException as error:
@@ -57,9 +67,9 @@ class Seams(ExitStack):
         diversion.lead_to(wrapper)
         self.callback(restore)
 
-    def _replace(self, owner: Any, name: str, around: Function) -> None:
+    def _replace(self, owner: Any, name: str, around: Function, bypass: Bypass) -> None:
         original, own = getattr(owner, name), vars(owner).get(name, _ABSENT)
-        wrapper = self._wrapper(original, around)
+        wrapper = self._wrapper(original, around, bypass)
         if isinstance(owner, ModuleType) and inspect.isbuiltin(original):
             wrapper = _Builtin(original, wrapper)
             if operator := script_builtins._find_builtin(original):

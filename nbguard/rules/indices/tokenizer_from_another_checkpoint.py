@@ -88,7 +88,7 @@ def _check_its_own(fed: FedTable, checkpoint: str) -> str | None:
         if not Path(checkpoint).is_dir():
             config = try_to_load_from_cache(checkpoint, "config.json")
             folder = Path(config).parent if isinstance(config, str) else None
-        own = folder and AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+        own: Any = folder and AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     except Exception:
         own = None
     # With no vocabulary file to read, a tokenizer is made of its special tokens alone.
