@@ -6,6 +6,7 @@ docs/development.md describes the format of a case.
 
 import contextlib
 import functools
+import gc
 import importlib
 import inspect
 import io
@@ -266,6 +267,9 @@ def preload(cases=()):
     for library in ("lightning", "peft", "sentence_transformers"):
         if any(library in source for case in cases for _, source in case.cells):
             importlib.import_module(library)
+    importlib.import_module("nbguard.render.drawing")
+    importlib.import_module("nbguard.engine").rules()
+    gc.freeze()  # or each fork's first collection would copy all of this
 
 
 def main(arguments):

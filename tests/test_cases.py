@@ -1,7 +1,10 @@
 """Every notebook case: the report names its facts, and the first patch repairs it, also after a restart."""
 
+from pathlib import Path
+
 import pytest
 
+from nbguard import engine
 from tests.harness import CASES, find_cases, play, preload
 
 EVERY_CASE = find_cases(CASES)
@@ -38,3 +41,9 @@ def test_case_under_guard(case):
 def test_case_on_real_gpus(case, real_gpus):
     real_gpus(case.header["gpus"])
     play(case, guarded=case.header.get("guard", False), virtual=False)
+
+
+def test_every_rule_file_loads():
+    """The engine skips a rule that cannot be imported."""
+    files = Path(engine.__file__).with_name("rules").glob("*/[a-z]*.py")
+    assert sorted(rule.name for rule in engine.rules()) == sorted(file.stem.replace("_", "-") for file in files)

@@ -204,6 +204,8 @@ class _Launch:
         if self._is_concluded:
             return
         ranks = self._ranks()
+        with contained():
+            self._show(ranks)  # the panel may not have been drawn yet
         self.was_interrupted = True  # unless the launcher is about to say how the ranks ended
         self._kill([state.rank for state in ranks.states if state.inside and state.still_seconds > 1])
 

@@ -137,7 +137,7 @@ def _contained(work: str) -> Iterator[None]:
 @contextmanager
 def _first_report_without_collection() -> Iterator[None]:
     """Importing the rules and matplotlib would set off a full collection, which walks all of torch's objects."""
-    is_paused = gc.isenabled() and not engine.rules.cache_info().currsize
+    is_paused = gc.isenabled() and "nbguard.rules" not in sys.modules
     if is_paused:
         gc.disable()
     try:
