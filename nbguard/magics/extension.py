@@ -1,6 +1,5 @@
 """Listen to a shell's cells, and diagnose the ones that fail."""
 
-import gc
 import logging
 import sys
 from collections.abc import Iterator
@@ -79,7 +78,7 @@ class Extension:
                     _leave(self._running.pop(), error)
                 except GuardError as late:
                     error = self._fail(result, late)
-        with _contained("the diagnosis"), shown_by(meter), _first_report_without_collection():
+        with _contained("the diagnosis"), shown_by(meter):
             self._report(error, cell)
 
     def _fail(self, result: ExecutionResult | None, error: GuardError) -> GuardError:
@@ -132,19 +131,6 @@ def _contained(work: str) -> Iterator[None]:
         logger.debug("%s was interrupted", work)
     except Exception:
         logger.debug("%s failed", work, exc_info=True)
-
-
-@contextmanager
-def _first_report_without_collection() -> Iterator[None]:
-    """Importing the rules and matplotlib would set off a full collection, which walks all of torch's objects."""
-    is_paused = gc.isenabled() and "nbguard.rules" not in sys.modules
-    if is_paused:
-        gc.disable()
-    try:
-        yield
-    finally:
-        if is_paused:
-            gc.enable()
 
 
 def _shown_error_id() -> tuple[int, int]:
