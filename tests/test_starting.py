@@ -6,9 +6,10 @@ import secrets
 import signal
 import subprocess
 import sys
-import time
 import urllib.request
 from pathlib import Path
+
+from tests.browser.jupyter_front_end import await_port
 
 ROOT = Path(__file__).parents[1]
 TOUR = "demo_notebooks/00_tour.ipynb"
@@ -26,10 +27,7 @@ def test_make_demo_serves_the_tour(tmp_path):
             command, cwd=ROOT, env=environment, stdout=output, stderr=output, start_new_session=True
         )
     try:
-        while "is running at" not in log.read_text():
-            assert make.poll() is None, log.read_text()
-            time.sleep(0.1)
-        port = json.loads(next(tmp_path.glob("jpserver-*.json")).read_text())["port"]
+        port = await_port(make, tmp_path, log)
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://127.0.0.1:{port}/api/contents/00_tour.ipynb?token={token}") as reply:
             assert json.load(reply)["type"] == "notebook"

@@ -3,11 +3,12 @@
 import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def jupyter_server(folder: Path) -> Iterator[Server]:
     with log.open("w") as output:
         process = subprocess.Popen(command, cwd=root, env=environment, stdout=output, stderr=subprocess.STDOUT)
     try:
-        port = _await_port(process, Path(private["JUPYTER_RUNTIME_DIR"]), log)
+        port = await_port(process, Path(private["JUPYTER_RUNTIME_DIR"]), log)
         yield Server(f"http://127.0.0.1:{port}", token, root)
     finally:
         process.terminate()
@@ -64,11 +65,14 @@ def jupyter_server(folder: Path) -> Iterator[Server]:
             process.kill()
 
 
-def _await_port(process: subprocess.Popen, runtime: Path, log: Path) -> int:
+def await_port(process: subprocess.Popen, runtime: Path, log: Path) -> int:
     deadline = time.monotonic() + PATIENCE_MS / 1000
     while process.poll() is None and time.monotonic() < deadline:
         if "is running at" in log.read_text():
-            return json.loads(next(runtime.glob("jpserver-*.json")).read_text())["port"]
+            port = json.loads(next(runtime.glob("jpserver-*.json")).read_text())["port"]
+            # It says so a moment before it listens.
+            with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                return port
         time.sleep(0.1)
     raise RuntimeError(f"Jupyter did not start:\n{log.read_text()}")
 
