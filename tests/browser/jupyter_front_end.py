@@ -68,10 +68,11 @@ def jupyter_server(folder: Path) -> Iterator[Server]:
 def await_port(process: subprocess.Popen, runtime: Path, log: Path) -> int:
     deadline = time.monotonic() + PATIENCE_MS / 1000
     while process.poll() is None and time.monotonic() < deadline:
-        if "is running at" in log.read_text():
-            port = json.loads(next(runtime.glob("jpserver-*.json")).read_text())["port"]
-            # It says so a moment before it listens.
-            with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+        for description in runtime.glob("jpserver-*.json") if "is running at" in log.read_text() else ():
+            # It says so a moment before it has written its port down, and before it listens.
+            with suppress(FileNotFoundError, json.JSONDecodeError, ConnectionRefusedError):
+                port = json.loads(description.read_text())["port"]
+                socket.create_connection(("127.0.0.1", port)).close()
                 return port
         time.sleep(0.1)
     raise RuntimeError(f"Jupyter did not start:\n{log.read_text()}")
