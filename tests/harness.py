@@ -5,6 +5,7 @@ docs/development.md describes the format of a case.
 """
 
 import contextlib
+import faulthandler
 import functools
 import gc
 import importlib
@@ -18,6 +19,7 @@ import re
 import signal
 import sys
 import tempfile
+import time
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,10 +119,11 @@ class Session:
 def in_new_process(function, *arguments):
     """Call a function as a new kernel would, in an empty folder. Forking spares importing torch again."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, tempfile.TemporaryFile("a+") as stacks:
         pid = os.fork()
         if pid == 0:
             os.setsid()
+            faulthandler.register(signal.SIGUSR2, stacks)
             os.chdir(folder)
             for stream in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
@@ -128,7 +131,7 @@ def in_new_process(function, *arguments):
             os._exit(0)
         sender.close()
         try:
-            assert receiver.poll(SECONDS), "the case timed out"
+            assert receiver.poll(SECONDS), f"the case timed out:\n{_where_it_hangs(pid, stacks)}"
             failure, result = receiver.recv()
         finally:
             with contextlib.suppress(ProcessLookupError):
@@ -136,6 +139,15 @@ def in_new_process(function, *arguments):
             os.waitpid(pid, 0)
     assert failure is None, failure
     return result
+
+
+def _where_it_hangs(group, stacks):
+    """The innermost frames of every thread, also in the ranks that the case has forked."""
+    os.killpg(group, signal.SIGUSR2)
+    time.sleep(2)
+    stacks.seek(0)
+    threads = re.split(r"^(?=Thread|Current thread)", stacks.read(), flags=re.M)
+    return "\n".join(line for thread in threads for line in thread.splitlines()[:9])
 
 
 def in_own_kernel(gpus=0):

@@ -44,6 +44,7 @@ def train(fault):
             optimizer.step()
         dist.barrier()
     Path(f"weights{rank}").write_text(repr([parameter.tolist() for parameter in model.parameters()]))
+    del model  # if it outlives the group, gloo can deadlock
     dist.destroy_process_group()
 
 

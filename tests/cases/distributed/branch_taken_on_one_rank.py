@@ -40,6 +40,7 @@ def run():
         model(torch.randn(2, 4), hard=step != 2 or dist.get_rank() == 0).square().mean().backward()
         optimizer.step()
     torch.save(model.module.expert.weight.detach(), f"weight{dist.get_rank()}.pt")
+    del model  # if it outlives the group, gloo can deadlock
     dist.destroy_process_group()
 
 notebook_launcher(run, num_processes=2, use_port=port)

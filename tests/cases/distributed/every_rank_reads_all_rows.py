@@ -36,6 +36,7 @@ def fit():
             optimizer.step()
             seen += ids.tolist()
     torch.save(seen, f"seen{dist.get_rank()}.pt")
+    del model  # if it outlives the group, gloo can deadlock
     dist.destroy_process_group()
 
 notebook_launcher(fit, num_processes=2, use_port=port)

@@ -46,6 +46,7 @@ def fit():
     parts = [torch.empty(5, 1), torch.empty(5, 1)]
     dist.all_gather(parts, torch.cat(mine))
     torch.save(torch.stack(parts, 1).flatten()[: len(held_out)], f"found{rank}.pt")
+    del model  # if it outlives the group, gloo can deadlock
     dist.destroy_process_group()
 
 notebook_launcher(fit, num_processes=2, use_port=port)

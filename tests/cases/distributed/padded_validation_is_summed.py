@@ -33,6 +33,7 @@ def validate():
             counts += torch.tensor([(model(x).argmax(1) == y).sum(), len(y)])
     dist.all_reduce(counts)
     torch.save(counts, f"counts{dist.get_rank()}.pt")
+    del model  # if it outlives the group, gloo can deadlock
     dist.destroy_process_group()
 
 notebook_launcher(validate, num_processes=2, use_port=port)

@@ -38,6 +38,7 @@ def main():
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     orders = [one_epoch(model, optimizer, train_loader) for _ in range(2)]
     torch.save(orders, f"orders{dist.get_rank()}.pt")
+    del model  # if it outlives the group, gloo can deadlock
     dist.destroy_process_group()
 
 # %% train

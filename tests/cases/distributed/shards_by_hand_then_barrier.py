@@ -37,6 +37,7 @@ def fit():
             optimizer.step()
         dist.barrier()
     torch.save(model.module.weight.detach(), f"weight{rank}.pt")
+    del model  # if it outlives the group, gloo can deadlock
     dist.destroy_process_group()
 
 %config Nbguard.hang_seconds = 1
