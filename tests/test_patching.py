@@ -153,3 +153,38 @@ _, table = net(a[:4].cuda(), b[:4].cuda())
 print(table.shape)
 """)
     assert not any(patch.title.startswith("Stop returning") for patch in session.findings[0].patches)
+
+
+LANGUAGE_MODEL = """\
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
+ids = torch.tensor([[3, 4, 5] + [0] * 9] * 4)
+def build():
+    lm = GPT2LMHeadModel(GPT2Config(vocab_size=9, n_positions=12, n_embd=8, n_layer=1, n_head=1, pad_token_id=0))
+    return lm
+def freeze():
+    lm.transformer.wte.requires_grad_(False)
+def prepare():
+    freeze()
+"""
+TEACH_PADDING = """\
+optimizer = torch.optim.SGD(lm.parameters(), lr=0.1)
+lm(input_ids=ids, attention_mask=ids.ne(0).long(), labels=ids).loss.backward()
+optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("earlier", "opening", "times_made"),
+    [("lm = build()", "", 1), ("lm = build()\nprepare()", "", 0), ("lm = build()", "lm = build()\n", 1)],
+    ids=["untouched", "changed-through-a-function", "made-in-the-cell"],
+)
+@in_own_kernel()
+def test_a_model_is_made_again_only_where_that_loses_nothing(session, earlier, opening, times_made):
+    session.must(LANGUAGE_MODEL)
+    session.must(earlier)
+    session.must(f"%%guard\n{opening}{TEACH_PADDING}")
+    code = session.findings[0].patches[0].code
+    assert code.count("lm = build()") == times_made
+    session.must(code)
+    assert not session["lm.transformer.wte.weight.requires_grad"] or "prepare" not in earlier

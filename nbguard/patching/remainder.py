@@ -2,7 +2,7 @@
 
 import ast
 
-from nbguard.scene.kinds import is_module, is_trainer
+from nbguard.scene.kinds import is_module, is_optimizer, is_trainer
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import FUNCTIONS, SCOPES, Site, called_name
 from nbguard.scene.values import evaluate
@@ -29,6 +29,8 @@ def _trains(scene: Scene, code: Site, seen: set[Site]) -> bool:
         receiver = getattr(call.node.func, "value", None)
         owner = evaluate(receiver, code.source.globals)
         if name == "backward" or (name == "fit" and _is_fitter(owner, receiver)):
+            return True
+        if name == "step" and is_optimizer(owner):
             return True
         if name == "train" and (is_trainer(owner) or "Trainer" in (called_name(receiver or call.node) or "")):
             return True

@@ -92,28 +92,13 @@ class Outputs:
             return True
         if self.caller is None:
             return self.scene.trainer_run is None
-        return self._caller_reads(self.caller.site, keys[0])
+        return _call_reads(self.caller.site, keys[0])
 
     @cached_property
     def _other_calls(self) -> list[Site]:
         search = self.scene.shared(CodeSearch)
         calls = [*search.calls_of(self.call.wrapper), *search.calls_of(self.call.model)]
         return [call for call in calls if self.caller is None or call != self.caller.site]
-
-    def _caller_reads(self, call: Site, key: str | int) -> bool:
-        target = self._target
-        if target is None:
-            return not _picks_another(call, key)
-        if isinstance(target.node, ast.Tuple):
-            receiver = self.receiver((key,))
-            return (
-                receiver is None
-                or not isinstance(receiver.node, ast.Name)
-                or bool(_loads(call.scope, receiver.node.id))
-            )
-        return not isinstance(target.node, ast.Name) or not all(
-            _picks_another(use, key) or _is_handed_to_trainer(use) for use in _loads(call.scope, target.node.id)
-        )
 
     def _trainer_reads_predictions(self) -> bool:
         assert self.scene.trainer_run is not None
@@ -130,7 +115,7 @@ class Outputs:
 
 
 def _call_reads(call: Site, key: str | int) -> bool:
-    """Whether a call that has not been seen to run might use this part of its result."""
+    """Whether the code around a call might use this part of its result."""
     match call.source.parents[call.node]:
         case ast.Assign(targets=[ast.Tuple(elts=names)]) if isinstance(key, int) and key < len(names):
             name = names[key]
