@@ -12,6 +12,21 @@ from tests.harness import in_own_kernel
 from tests.samples import CLASSIFIER, CLASSIFIER_LOOP, CONTRASTIVE, LOOP
 
 GUARD = "%%guard\n"
+HOOKS = """
+import functools
+calls = []
+
+def slim(module, args, output, log=None):
+    (calls if log is None else log).append(1)
+    return {**output, "scores": output["scores"].diagonal()}
+
+class Slim:
+    def __init__(self):
+        self.log = calls
+
+    def apply(self, module, args, output):
+        return slim(module, args, output, self.log)
+"""
 
 
 def torch_state():
@@ -54,6 +69,23 @@ def test_a_width_that_happens_to_equal_the_rows_raises_no_alarm(session):
     )
     session.must(GUARD + LOOP)
     assert (session["steps"], nbguard.last_report()) == (3, None)
+
+
+@pytest.mark.parametrize("hook", ["slim", "Slim().apply", "functools.partial(slim, log=calls)"])
+@in_own_kernel(gpus=2)
+def test_a_hook_that_makes_the_last_batch_work_is_believed_and_notices_nothing(session, hook):
+    session.must(CONTRASTIVE + HOOKS + f"net.module.register_forward_hook({hook})")
+    session.must(GUARD + LOOP)
+    assert (session["steps"], session["len(calls)"], nbguard.last_report()) == (3, 6, None)
+    assert nbguard.check(session["net"], session["DataLoader(pairs, 16)"]).findings == ()
+    assert session["len(calls)"] == 6
+
+
+@in_own_kernel(gpus=2)
+def test_a_hook_that_only_watches_hides_no_failure(session):
+    session.must(CONTRASTIVE + "calls = []\nnet.module.register_forward_hook(lambda *call: calls.append(1))")
+    assert isinstance(session.run(GUARD + LOOP), nbguard.GuardError)
+    assert session["steps, len(calls)"] == (0, 2)
 
 
 @in_own_kernel(gpus=2)

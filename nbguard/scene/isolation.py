@@ -7,7 +7,8 @@ import sys
 import warnings
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from types import CodeType, FunctionType, SimpleNamespace
+from functools import partial
+from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -61,6 +62,8 @@ def unnoticed(*objects: object) -> Iterator[None]:
             elif is_users(type(thing)):
                 for value in vars_of(thing).values():
                     _keep_contents(undo, value)
+            elif type(thing) in _CONTAINERS:
+                _keep_contents(undo, thing)
         classes = {cls for thing in objects for cls in type(thing).__mro__ if is_users(cls)}
         for cls in classes:
             for name, value in vars(cls).items():
@@ -133,12 +136,12 @@ def stand_in(model: nn.Module, _made: dict[int, nn.Module] | None = None) -> nn.
     return made[id(model)]
 
 
-def _disposable_attributes(module: nn.Module, copies: dict[int, Any]) -> dict[str, Any]:
+def _disposable_attributes(module: nn.Module, copies: dict[int, Any], *, with_hooks: bool = False) -> dict[str, Any]:
     """A module's attributes, with copies of all that a forward pass could change but its parameters and children."""
     found = {}
     for name, value in vars(module).items():
-        if name.endswith("_hooks") and isinstance(value, dict):
-            # A library's hooks are part of how its layers compute. The user's only watch.
+        if name.endswith("_hooks") and isinstance(value, dict) and not with_hooks:
+            # A library's hooks are part of how its layers compute. The user's mostly watch.
             value = type(value)((key, hook) for key, hook in value.items() if not _is_users_hook(hook))
         elif isinstance(value, (*_CONTAINERS, deque)) and hasattr(value, "copy"):
             value = value.copy()
@@ -153,8 +156,11 @@ def _disposable_attributes(module: nn.Module, copies: dict[int, Any]) -> dict[st
 
 
 @contextlib.contextmanager
-def borrowed(model: nn.Module) -> Iterator[None]:
-    """Let the model itself be called, for when rules must recognise it, and undo all that the call does to it."""
+def borrowed(model: nn.Module, *, with_hooks: bool = False) -> Iterator[None]:
+    """Let the model itself be called, for when rules must recognise it, and undo all that the call does to it.
+
+    The user's hooks may do what cannot be undone, such as logging. So ask for them only to confirm a failure.
+    """
     modules = list(model.modules())
     copies: dict[int, Any] = {}
     # A forward pass may update weights, as a momentum encoder's does. Large trainable ones cost too much to copy.
@@ -164,13 +170,26 @@ def borrowed(model: nn.Module) -> Iterator[None]:
     for parameter in model.parameters() if is_small else frozen if few_frozen else ():
         if type(parameter) is nn.Parameter:
             copies[id(parameter)] = nn.Parameter(parameter.detach().clone(), parameter.requires_grad)
-    with undisturbed(), unnoticed(*modules), contextlib.ExitStack() as undo:
+    hooks = users_forward_hooks(model) if with_hooks else []
+    with undisturbed(), unnoticed(*modules, *_parts_of_hooks(hooks)), contextlib.ExitStack() as undo:
         for module in modules:
-            disposable = _disposable_attributes(module, copies)
+            disposable = _disposable_attributes(module, copies, with_hooks=with_hooks)
             disposable["_parameters"] = {name: copies.get(id(p), p) for name, p in module._parameters.items()}
             undo.callback(object.__setattr__, module, "__dict__", vars(module))
             object.__setattr__(module, "__dict__", disposable)
         yield
+
+
+def users_forward_hooks(model: nn.Module) -> list[Any]:
+    tables = (table for module in model.modules() for table in (module._forward_pre_hooks, module._forward_hooks))
+    return [hook for table in tables for hook in table.values() if _is_users_hook(hook)]
+
+
+def _parts_of_hooks(hooks: list[Any]) -> list[Any]:
+    """Each hook's function, and the object that it is a method of or the arguments that `partial` gave it."""
+    functions = [getattr(hook, "func", hook) for hook in hooks]
+    given = [value for hook in hooks if type(hook) is partial for value in (*hook.args, *hook.keywords.values())]
+    return [*functions, *given, *(function.__self__ for function in functions if type(function) is MethodType)]
 
 
 def _is_users_hook(hook: Any) -> bool:

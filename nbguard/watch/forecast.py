@@ -15,7 +15,7 @@ from nbguard.batching import chunk
 from nbguard.report import Finding
 from nbguard.report.wording import roughly
 from nbguard.scene.frames import unwind
-from nbguard.scene.isolation import borrowed
+from nbguard.scene.isolation import borrowed, users_forward_hooks
 from nbguard.scene.nested import tensors
 from nbguard.scene.observed import Foreseen, ModelCall
 from nbguard.scene.scene import Scene
@@ -38,6 +38,8 @@ def forecast(scene: Scene, call: ModelCall, examine: Examine, seconds_per_batch:
             if rehearsed > MOST_REHEARSALS:
                 return None
             error = rehearse(call, size, is_evaluation=ahead.is_later)
+            if error is not None and users_forward_hooks(call.model):  # one may be what makes the batch work
+                error = rehearse(call, size, is_evaluation=ahead.is_later, with_hooks=True)
             if finding := explain(scene, error, ahead, examine):
                 return _dated(finding, scene, ahead, number, seconds_per_batch)
     return None
@@ -88,13 +90,14 @@ def resized(value: Any, have: int, rows: int) -> Any:
     return type(value)(resized(item, have, rows) for item in value) if type(value) in (list, tuple) else value
 
 
-def rehearse(call: ModelCall, rows: int, *, is_evaluation: bool) -> Exception | None:
+def rehearse(call: ModelCall, rows: int, *, is_evaluation: bool, with_hooks: bool = False) -> Exception | None:
     """What the model raises on a batch of this size, if anything."""
     args, kwargs = resized((call.args, call.kwargs), call.rows or rows, rows)
     if any(len(tensor) != rows for tensor in tensors([args, kwargs]).values() if tensor.dim() > 1):
         return None  # some argument is not batch-first, so the batch cannot be made up
     autocast = torch.autocast("cuda", call.autocast, enabled=call.autocast is not None)
-    with borrowed(call.model), torch.set_grad_enabled(call.with_gradients and not is_evaluation), autocast:
+    gradients = call.with_gradients and not is_evaluation
+    with borrowed(call.model, with_hooks=with_hooks), torch.set_grad_enabled(gradients), autocast:
         if is_evaluation:
             for module in call.model.modules():
                 module.training = False

@@ -16,7 +16,7 @@ from nbguard.report import Coverage, Finding, Patch
 from nbguard.report.wording import code, counted, listed
 from nbguard.scene.columns import Column, columns
 from nbguard.scene.frames import unwind
-from nbguard.scene.isolation import borrowed, undisturbed, unnoticed
+from nbguard.scene.isolation import borrowed, undisturbed, unnoticed, users_forward_hooks
 from nbguard.scene.observed import Observed
 from nbguard.scene.rows import row_count
 from nbguard.scene.thread_errors import keep_thread_errors
@@ -116,7 +116,9 @@ class Preflight:
     def _load(self, stage: Stage, batches: Any) -> Iterator[Any]:
         return iter(DataLoader(stage.feed.dataset, batch_sampler=batches, collate_fn=stage.feed.loader.collate_fn))
 
-    def _rehearse(self, stage: Stage, indices: list[int], what: str, *, in_depth: bool) -> bool:
+    def _rehearse(
+        self, stage: Stage, indices: list[int], what: str, *, in_depth: bool, with_hooks: bool = False
+    ) -> bool:
         subject, step, suspects = self.subject, Observed(1, is_in_depth=True), []
 
         def refuse(suspect: Suspect) -> NoReturn:
@@ -127,7 +129,7 @@ class Preflight:
             with unnoticed(*parts_of(stage.feed.dataset), stage.feed.loader.collate_fn):
                 batch = next(self._load(stage, [indices]))
             with (
-                borrowed(subject.model),
+                borrowed(subject.model, with_hooks=with_hooks),
                 torch.set_grad_enabled(not stage.is_evaluation),
                 Seams(lambda: False) as seams,
             ):
@@ -141,6 +143,8 @@ class Preflight:
                     trace_calls(seams, lambda: step.traced, lambda: None)
                 loss = subject.run(model, batch)
         except Exception as error:
+            if not with_hooks and users_forward_hooks(subject.model):  # one of them may be what makes the batch work
+                return self._rehearse(stage, indices, what, in_depth=in_depth, with_hooks=True)
             self._explain(stage, error, suspects, what)
             return False
         if in_depth:

@@ -76,31 +76,35 @@ class ValueGuard:
             seams.wrap(functional, name, self._class_loss)
         seams.wrap(functional, "binary_cross_entropy", self._probability_loss)
 
+    # Each calls torch before it notes the suspect. If shapes or types are wrong, torch's error is the one that counts,
+    # and the range that the values were held against may be the wrong one.
+
     def _embedding(self, lookup: Function, input: Any, weight: Any, *args: Any, **kwargs: Any) -> Any:
-        if _are_indices(input) and isinstance(weight, Tensor) and weight.dim() == 2 and not input.is_nested:
-            bad = _outside(input, len(weight))
-            self._note(Suspect(bad.any(), Lookup(input, weight), Moment.now()))
-            input = input.masked_fill(bad, 0)
-        return lookup(input, weight, *args, **kwargs)
+        if not (_are_indices(input) and isinstance(weight, Tensor) and weight.dim() == 2 and not input.is_nested):
+            return lookup(input, weight, *args, **kwargs)
+        bad = _outside(input, len(weight))
+        result = lookup(input.masked_fill(bad, 0), weight, *args, **kwargs)
+        self._note(Suspect(bad.any(), Lookup(input, weight), Moment.now()))
+        return result
 
     def _class_loss(self, loss: Function, input: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
-        if _are_indices(target) and isinstance(input, Tensor) and input.dim():
-            ignored = kwargs.get("ignore_index", args[2] if len(args) > 2 else -100)
-            call = LossCall(loss.__name__, tuple(input.shape), target, None, ignored)
-            bad = _outside(target, call.classes) & (target != ignored)
-            self._note(Suspect(bad.any(), call, Moment.now()))
-            target = target.masked_fill(bad, 0)
-        return loss(input, target, *args, **kwargs)
+        if not (_are_indices(target) and isinstance(input, Tensor) and input.dim()):
+            return loss(input, target, *args, **kwargs)
+        ignored = kwargs.get("ignore_index", args[2] if len(args) > 2 else -100)
+        call = LossCall(loss.__name__, tuple(input.shape), target, None, ignored)
+        bad = _outside(target, call.classes) & (target != ignored)
+        result = loss(input, target.masked_fill(bad, 0), *args, **kwargs)
+        self._note(Suspect(bad.any(), call, Moment.now()))
+        return result
 
     def _probability_loss(self, loss: Function, input: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
-        if all(
-            isinstance(values, Tensor) and values.is_cuda and values.is_floating_point() for values in (input, target)
-        ):
-            bad_input, bad_target = _is_no_probability(input), _is_no_probability(target)
-            call = LossCall(loss.__name__, tuple(input.shape), target.detach(), input.detach())
-            self._note(Suspect(bad_input.any() | bad_target.any().to(input.device), call, Moment.now()))
-            input, target = input.masked_fill(bad_input, 0.5), target.masked_fill(bad_target, 0.5)
-        return loss(input, target, *args, **kwargs)
+        if not all(isinstance(one, Tensor) and one.is_cuda and one.is_floating_point() for one in (input, target)):
+            return loss(input, target, *args, **kwargs)
+        bad_input, bad_target = _is_no_probability(input), _is_no_probability(target)
+        result = loss(input.masked_fill(bad_input, 0.5), target.masked_fill(bad_target, 0.5), *args, **kwargs)
+        call = LossCall(loss.__name__, tuple(input.shape), target.detach(), input.detach())
+        self._note(Suspect(bad_input.any() | bad_target.any().to(input.device), call, Moment.now()))
+        return result
 
     def _note(self, suspect: Suspect) -> None:
         outer = self._outer_moment()
