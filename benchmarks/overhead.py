@@ -13,7 +13,7 @@ import nbformat
 from nbclient import NotebookClient
 
 SETUP = """
-import contextlib, gc, json, time, tracemalloc
+import contextlib, gc, json, sys, time, tracemalloc
 started = time.perf_counter()
 import torch
 import_seconds = time.perf_counter() - started
@@ -84,6 +84,7 @@ for step in range(1, 100_001):
     model(x).pow(2).mean().backward()
     optimizer.step()
     if step in (10_000, 100_000):
+        sys._clear_type_cache()  # it keeps up to 4,096 attribute names, and fills slowly
         gc.collect()
         result.append(tracemalloc.get_traced_memory()[0])
 tracemalloc.stop()

@@ -42,6 +42,7 @@ class Frame:
 
     @cached_property
     def locals(self) -> Mapping[str, Any]:
+        """From Python 3.13 on this is no dict, and its `keys()` is a list."""
         return self._frame.f_locals if self._frame else {}
 
     @property

@@ -22,7 +22,7 @@ class LossCall:
     @classmethod
     def in_progress(cls, frames: Sequence[Frame]) -> "LossCall | None":
         for frame in frames:
-            if frame.is_in("torch/nn/functional.py") and {"input", "target"} <= frame.locals.keys():
+            if frame.is_in("torch/nn/functional.py") and {"input", "target"} <= set(frame.locals):
                 scores, target = frame.locals["input"], frame.locals["target"]
                 if isinstance(scores, Tensor) and isinstance(target, Tensor):
                     return cls(frame.function, tuple(scores.shape), target, scores, frame.locals.get("ignore_index"))
