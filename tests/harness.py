@@ -224,7 +224,8 @@ def _fail_and_repair(case, guarded, virtual, index):
     if guarded and case.is_faulty and case.header["kind"] != "silent":
         assert error is not None or not expected, "the guarded cell did not fail"
     elif expected:
-        assert expected in f"{type(error).__name__}: {error}", f"the cell gave {error!r}"
+        wordings = expected if isinstance(expected, list) else [expected]
+        assert any(wording in f"{type(error).__name__}: {error}" for wording in wordings), f"the cell gave {error!r}"
     elif error is not None:
         raise AssertionError("the cell failed") from error
     if not case.is_faulty:

@@ -51,7 +51,7 @@ class Observed:
     optimizer: Any = None  # the one that is about to step
     calls: list[ModelCall] = field(default_factory=list)
     loss: float | None = None  # the sum of what was passed to `backward`, before any GradScaler
-    backward: Moment | None = None
+    has_run_backward: bool = False
     is_in_depth: bool = False
     traced: list[TracedCall] = field(default_factory=list)
     loss_nodes: list[Any] = field(default_factory=list)

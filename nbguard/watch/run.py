@@ -113,7 +113,7 @@ class WatchedRun:
             self.tally.start()
         if self._to_forecast:
             self._look_ahead()
-        if self._step.backward is None:
+        if not self._step.has_run_backward:
             self._values.read()
             self._step.calls.clear()
             self._step.traced.clear()
@@ -151,10 +151,10 @@ class WatchedRun:
             return backward(tensors, *args, **kwargs)
         step, loss, self._unscaled = self._step, tensors if self._unscaled is None else self._unscaled, None
         if isinstance(loss, Tensor) and loss.numel() == 1:
-            self._losses = [*self._losses[-MOST_CALLS:], loss.detach()] if step.backward else [loss.detach()]
+            self._losses = [*self._losses[-MOST_CALLS:], loss.detach()] if step.has_run_backward else [loss.detach()]
             if step.is_in_depth and isinstance(tensors, Tensor):
                 step.loss_nodes.append(tensors.grad_fn)
-        step.backward = Moment.now()
+        step.has_run_backward = True
         if self._has_new_batch and self.tally.steps:  # evaluation batches are no part of the training's progress
             self.tally.batches += 1
         self._has_new_batch = False
@@ -190,7 +190,7 @@ class WatchedRun:
         )
 
     def _scaler_updated(self, update: Function, *args: Any, **kwargs: Any) -> None:
-        if self._step.backward is not None:  # the scaler skipped this step
+        if self._step.has_run_backward:  # the scaler skipped this step
             self._check_step(None)
             self._step = Observed(self._step.step, is_in_depth=self._step.is_in_depth)
         update(*args, **kwargs)
@@ -210,7 +210,7 @@ class WatchedRun:
             self.tally.add_loss(step.step, step.loss)
         if not math.isfinite(sum(numbers[len(flags) + len(losses) :])):
             step.non_finite_gradients = with_non_finite_gradients(optimizer)
-        step.keeps_old_gradients = step.backward is not None and self._carried.are_carried(optimizer)
+        step.keeps_old_gradients = step.has_run_backward and self._carried.are_carried(optimizer)
         is_plain = not (step.is_in_depth or step.keeps_old_gradients or step.non_finite_gradients or self._to_forecast)
         if not (is_plain and math.isfinite(sum(numbers))):
             self._ask_about(step)

@@ -2,7 +2,7 @@
 # title = "One empty cell makes the label column float"
 # kind = "dtype"
 # gpus = 0
-# raises = "expected target dtype"
+# raises = ["expected target dtype", "expected scalar type Long"]
 # rule = "float-labels"
 # facts = ["14", "float64"]
 # ///

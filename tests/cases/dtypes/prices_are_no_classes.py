@@ -2,7 +2,7 @@
 # title = "The float targets are quantities, which a cast would cut short"
 # kind = "dtype"
 # gpus = 0
-# raises = "expected target dtype"
+# raises = ["expected target dtype", "expected scalar type Long"]
 # rule = "float-labels"
 # facts = ["float32"]
 # advice_only = true
