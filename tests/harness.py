@@ -99,6 +99,7 @@ class Session:
         self.output = output.getvalue()
         self.crashes.check()
         swallowed = sys.last_value if getattr(sys, "last_value", None) is not shown else None
+        del shown  # from Python 3.13 on, an error keeps this frame, and through it every earlier error
         return result.error_before_exec or result.error_in_exec or swallowed
 
     def must(self, source):

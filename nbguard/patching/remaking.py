@@ -3,6 +3,7 @@
 import ast
 
 from nbguard.patching.next_cell import NextCell
+from nbguard.scene.code_search import own_names
 from nbguard.scene.notebook import bindings
 from nbguard.scene.source import FUNCTIONS, Site, Source
 
@@ -39,9 +40,7 @@ def _names_that_reach(name: str, cells: list[Source]) -> set[str]:
 
 
 def _own_names(definition: Site) -> set[str]:
-    stored = {site.node.id for site in definition.find(ast.Name) if isinstance(site.node.ctx, ast.Store)}
-    declared_global = {name for site in definition.find(ast.Global) for name in site.node.names}
-    return (stored - declared_global) | {site.node.arg for site in definition.find(ast.arg)}
+    return own_names(definition) if isinstance(definition.node, FUNCTIONS) else set()
 
 
 def _uses(code: Site, names: set[str]) -> list[Site]:

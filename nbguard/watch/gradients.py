@@ -49,6 +49,7 @@ def with_non_finite_gradients(optimizer: Any) -> list[Tensor]:
 class _Trail:
     parameter: Tensor
     last_seen: Tensor
+    has_grown: bool = False  # whether a backward pass has run since the step
 
 
 class CarriedGradients:
@@ -81,8 +82,8 @@ class CarriedGradients:
     def after_backward(self) -> None:
         for trail in self._trails.values():
             assert trail.parameter.grad is not None
-            trail.last_seen = trail.parameter.grad.detach().clone()
+            trail.last_seen, trail.has_grown = trail.parameter.grad.detach().clone(), True
 
     def are_carried(self, optimizer: Any) -> bool:
         trail = self._trails.get(id(optimizer))
-        return trail is not None and trail.parameter.grad is not None
+        return trail is not None and trail.has_grown and trail.parameter.grad is not None

@@ -210,7 +210,7 @@ class WatchedRun:
             self.tally.add_loss(step.step, step.loss)
         if not math.isfinite(sum(numbers[len(flags) + len(losses) :])):
             step.non_finite_gradients = with_non_finite_gradients(optimizer)
-        step.keeps_old_gradients = step.has_run_backward and self._carried.are_carried(optimizer)
+        step.keeps_old_gradients = self._carried.are_carried(optimizer)
         is_plain = not (step.is_in_depth or step.keeps_old_gradients or step.non_finite_gradients or self._to_forecast)
         if not (is_plain and math.isfinite(sum(numbers))):
             self._ask_about(step)

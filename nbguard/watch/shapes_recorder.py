@@ -132,7 +132,7 @@ class Recorder:
 
     def _add_outermost(self, call: Call, module: nn.Module) -> None:
         is_replica = call.replica is not None  # made anew for every batch, and with no parameters of its own
-        model = (type(module), call.replica) if is_replica else id(module)
+        model = (type(module), call.replica) if is_replica else weakref.ref(module)
         has_weights = is_replica or any(member._parameters for member in module.modules())
         with self._lock:
             # A loss module may well be called twice in one step.

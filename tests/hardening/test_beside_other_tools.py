@@ -8,6 +8,7 @@ import traceback
 import warnings
 from pathlib import Path
 
+import IPython
 import pytest
 
 import nbguard
@@ -36,6 +37,7 @@ class Notebook:
         header = "%%guard --no-panel\n" if self.mode == "guarded" else "" if cell.startswith("%%") else "# plain\n"
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
+            warnings.filterwarnings("ignore", "Guards may run slower")  # on Python 3.13.0, at each compilation
             error = self.session.run(header + cell)
         frames = [(frame.name, frame.line) for frame in traceback.extract_tb(error.__traceback__)] if error else []
         printed = re.sub(r"(CPU times|Wall time).*|Out\[\d+\]", "", self.session.output.partition("nbguard ·")[0])
@@ -98,6 +100,9 @@ def test_the_debugger_finds_the_frames_and_their_variables(notebook):
     assert len(notebook.seen[-1]) == 2
 
 
+@pytest.mark.skipif(
+    IPython.version_info < (8,) and sys.version_info >= (3, 12), reason="this IPython's autoreload needs `imp`"
+)
 @alike
 def test_autoreload(notebook):
     def save(factor):

@@ -75,6 +75,9 @@ def test_drawing_reports_leaves_no_figure_behind():
         before, _ = census()
         for _ in range(5):
             as_html(TYPICAL)
+        # Some versions of matplotlib keep the fonts of the last 4,096 texts that it measured.
+        if measured := getattr(sys.modules["matplotlib.text"], "_get_text_metrics_with_cache_impl", None):
+            measured.cache_clear()
         return census()[0] - before
 
     preload()

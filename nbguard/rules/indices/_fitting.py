@@ -108,9 +108,15 @@ def replace_at_lookups(cell: NextCell, fed: FedTable, stray: int, row: int | Non
         raise CannotPatch("a library looks the ids up")
     for call, _ in fed.calls:
         callee, ids = call.at(call.node.func), call.at(call.node.args[0])
-        table = callee.text + "[0]" * (type(value_at(fed.scene, callee)) is nn.Sequential)
+        table = callee.text + _steps_to_table(value_at(fed.scene, callee))
         instead = f"{table}.num_embeddings - 1" if row is None else row
         cell.replace(ids, f"{operand(ids)}.masked_fill({operand(ids)} == {stray}, {instead})")
+
+
+def _steps_to_table(called: Any) -> str:
+    if type(called) is nn.DataParallel:
+        return f".module{_steps_to_table(called.module)}"
+    return "[0]" if type(called) is nn.Sequential else ""
 
 
 def _renumber(cell: NextCell, place: Anchor, fed: FedTable) -> str:
@@ -126,7 +132,7 @@ def _renumber(cell: NextCell, place: Anchor, fed: FedTable) -> str:
     place.insert(f"{number_ids}({', '.join([place.name(fed.table), *sources, *['[0]'] * pads])})")
     for call, _ in fed.calls:
         callee, ids = call.at(call.node.func), call.at(call.node.args[0])
-        if type(value_at(fed.scene, callee)) is nn.Sequential:
+        if _steps_to_table(value_at(fed.scene, callee)):
             raise CannotPatch("the table is not called by itself")
         cell.replace(call, f"{cell.define('look_up', _LOOK_UP)}({callee.text}, {ids.text})")
     return f"number the {len(fed.ids):,} ids of {code(fed.name)} from 0"

@@ -179,7 +179,8 @@ def fed_tables(scene: Scene) -> list[FedTable]:
 
 def _calls_of(scene: Scene, table: Table) -> Iterator[tuple[Site, int | None]]:
     for call, callee in scene.shared(_module_calls):
-        if callee is table or (type(callee) is nn.Sequential and callee[0] is table):
+        inner = callee.module if type(callee) is nn.DataParallel else callee
+        if inner is table or (type(inner) is nn.Sequential and inner[0] is table):
             yield call, None
         elif isinstance(callee, nn.ModuleList) and any(table is other for other in callee):
             yield call, [id(other) for other in callee].index(id(table))

@@ -31,6 +31,7 @@ class Meaning(Enum):
     COUNTED_FROM_ONE = auto()
     CODES = auto()
     FOREGROUND = auto()
+    INTENSITIES = auto()
     VOID = auto()
     UNLABELLED = auto()
     MORE_CLASSES = auto()
@@ -105,6 +106,8 @@ class Labels:
         has_soft_edges = len(self.strays) > 8 and is_black_and_white
         if classes == 2 and (seen[0], seen[-1]) == (0, WHITE) and (len(seen) == 2 or has_soft_edges):
             return Meaning.FOREGROUND
+        if self.is_binary_loss and self.is_per_item and len(self.strays) > 8 and seen[0] >= 0 and seen[-1] == WHITE:
+            return Meaning.INTENSITIES
         may_be_marker = self.strays in ([-1], [WHITE], [-100]) and seen not in ([-1, 1], list(range(-1, classes - 1)))
         return Meaning.CODES if len(seen) == classes and not may_be_marker and self._are_common else None
 

@@ -40,7 +40,7 @@ def renumber(labels: Labels, formula: Formula, title: str, effect: str) -> Patch
         checked = f"{_searched(labels)} become {min(renumbered)} to {max(renumbered)}"
         return cell.patch(title, safety="safe", effect=f"{effect} {remark}{starting_again(cell)}", checked=checked)
 
-    return first_of(lambda: patch(_in_rows), lambda: patch(_in_tensors), lambda: patch(_at_losses))
+    return first_of(lambda: patch(_in_rows), lambda: patch(_in_tensors), lambda: patch(at_losses))
 
 
 def _sparing(formula: Formula, ignored: int | None) -> Formula:
@@ -90,7 +90,7 @@ def _is_data(cell: NextCell, tensor: Any) -> bool:
     return place.name(tensor) not in stored
 
 
-def _at_losses(cell: NextCell, labels: Labels, formula: Formula) -> str:
+def at_losses(cell: NextCell, labels: Labels, formula: Formula) -> str:
     sites = _sites_like(labels)
     for site in sites:
         cell.replace(site.target, formula(operand(site.target)))

@@ -20,9 +20,11 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.patching.syntax import operand
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
-from nbguard.report.wording import code
-from nbguard.rules.silent._calls import expression, location, traced
+from nbguard.report.wording import code, counted
+from nbguard.rules.silent._calls import expression, location, traced, user_site
+from nbguard.rules.silent._softmax_flow import Route, calls_like, readers
 from nbguard.scene.batch_fields import value_at
+from nbguard.scene.notebook import bindings
 from nbguard.scene.observed import TracedCall
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site, called_name
@@ -68,7 +70,9 @@ def _finding(scene: Scene, loss: TracedCall, softmax: TracedCall) -> Finding:
     floor = math.log(math.e + classes - 1) - 1
     layer = _layer(scene, softmax)
     name = f"the layer {code(scene.name_of(layer) or 'Softmax')}, a `Softmax`" if layer else "a `softmax`"
-    patch = first_of(lambda: _remove_call(scene, softmax), lambda: _remove_layer(scene, layer))
+    site = user_site(scene, loss)
+    route = Route.to(scene, site.statement) if site else None
+    patch = first_of(lambda: _remove_call(scene, softmax, route), lambda: _remove_layer(scene, layer, route))
     return Finding(
         severity="warning",
         title="a softmax comes before cross-entropy, which applies its own",
@@ -88,7 +92,7 @@ def _layer(scene: Scene, softmax: TracedCall) -> nn.Module | None:
     return (own or layers)[-1] if layers and softmax.module is not None else None
 
 
-def _remove_call(scene: Scene, softmax: TracedCall) -> Patch:
+def _remove_call(scene: Scene, softmax: TracedCall, route: Route | None) -> Patch:
     def could_be(site: Site) -> bool:
         if not isinstance(site.node, ast.Call):
             return False
@@ -107,8 +111,23 @@ def _remove_call(scene: Scene, softmax: TracedCall) -> Patch:
     scores = call.argument("input", 0) if is_function else call.at(call.node.func.value)
     if scores is None:
         raise CannotPatch("the scores are not spelt out")
+    is_shared = any(readers(scene, call))
+    if is_shared and route and route.origin == call and _can_go_around(scores, route):
+        cell.replace(route.variables[0], scores.text)
+        effect = f"{code(route.variables[0].text)} stays a probability for the other code. {starting_again(cell)}"
+        return cell.patch(f"Give the loss {code(scores.text)}", safety="changes-training", effect=effect, checked=None)
+    if is_shared and not (route and route.origin == call):
+        raise CannotPatch("the model itself goes on with the probabilities")
     cell.replace(call, scores.text if isinstance(call.source.parents[call.node], ast.stmt) else operand(scores))
-    return _patch(cell)
+    return _patch(cell, route, is_from_model=not route or route.origin != call)
+
+
+def _can_go_around(scores: Site, route: Route) -> bool:
+    """Whether the scores are in a variable that still holds them at the loss."""
+    if not isinstance(scores.node, ast.Name) or len(route.variables) != 1:
+        return False
+    since = (site for site in bindings(scores.scope, scores.text) if site.start >= scores.statement.start)
+    return all(site.start > route.variables[0].start for site in since)
 
 
 def _is_library(receiver: Use) -> bool:
@@ -120,17 +139,26 @@ def _is_library(receiver: Use) -> bool:
     )
 
 
-def _remove_layer(scene: Scene, layer: nn.Module | None) -> Patch:
+def _remove_layer(scene: Scene, layer: nn.Module | None, route: Route | None) -> Patch:
     cell = NextCell(scene)
     if layer is None:
         raise CannotPatch("the softmax is no layer")
     place = anchor(cell, layer)
     place.insert(f"{place.name(layer)} = {cell.imported('torch', 'nn')}.Identity()  # was a Softmax")
-    return _patch(cell)
+    return _patch(cell, route, is_from_model=True)
 
 
-def _patch(cell: NextCell) -> Patch:
+def _patch(cell: NextCell, route: Route | None, *, is_from_model: bool) -> Patch:
+    """With the softmax gone, code that needs probabilities gets one of its own."""
+    kept = ""
+    if route:
+        calls = calls_like(cell.scene, route.origin) if is_from_model else [route.origin]
+        found = list(dict.fromkeys(site for call in calls for site in readers(cell.scene, call)))
+        for site in found:
+            cell.replace(site, f"{operand(site)}.softmax({route.class_dimension})")
+        kept = f" It is added in {counted(len(found), 'place')} here." if found else ""
     effect = (
-        f"What was a probability is now a raw score; apply `softmax` to it where you need one. {starting_again(cell)}"
+        f"What was a probability is now a raw score; apply `softmax` to it where you need one.{kept} "
+        f"{starting_again(cell)}"
     )
     return cell.patch("Take the softmax out", safety="changes-training", effect=effect, checked=None)
