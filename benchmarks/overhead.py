@@ -2,7 +2,8 @@
 
 The variants run interleaved, as cells of one real kernel, so that the guard draws its panel. A round's figure is the
 mean time of its steps after the first few; the table gives the median over the rounds of each variant's ratio to the
-plain cell of the same round. Run: python benchmarks/overhead.py [--rounds N]
+plain cell of the same round. The two other tools differ by far more than the noise, and join every fifth round.
+Run: python benchmarks/overhead.py [--rounds N]
 """
 
 import argparse
@@ -63,6 +64,7 @@ VARIANTS = {
     "detect_anomaly": f"with torch.autograd.set_detect_anomaly(True):\n    {TRAIN}",
     "DebugUnderflowOverflow": f"DebugUnderflowOverflow(model)\n{TRAIN}",
 }
+NBGUARD = ("loaded", "%%guard")
 # A cell of two steps, timed from before nbguard's hook at its start to after the one at its end.
 TIMED_CELL = """
 model, loader = make("mlp")
@@ -105,7 +107,7 @@ class Kernel:
         return json.loads(self.run(f"print(json.dumps({expression}))")[-1].text)
 
     def step_seconds(self, kind: str, variant: str) -> float:
-        loading = "%unload_ext nbguard" if variant not in ("loaded", "%%guard") else "%reload_ext nbguard"
+        loading = "%reload_ext nbguard" if variant in NBGUARD else "%unload_ext nbguard"
         self.run(loading, f"model, loader = make({kind!r})", VARIANTS[variant])
         return self.value("result")
 
@@ -122,19 +124,20 @@ def fixed_cost(kernel: Kernel) -> None:
 
 
 def per_step(kernel: Kernel, kind: str, rounds: int) -> None:
-    times: dict[str, list[float]] = {variant: [] for variant in VARIANTS}
+    times = []
     for index in range(rounds):
-        for variant in list(VARIANTS)[:: -1 if index % 2 else 1]:
-            times[variant].append(kernel.step_seconds(kind, variant))
-    print(f"{kind}: a plain step takes {statistics.median(times['plain']) * 1000:.2f} ms")
+        variants = ["loaded", "plain", "%%guard"][:: -1 if index % 2 else 1]
+        variants += [variant for variant in VARIANTS if variant not in variants and index % 5 == 0]
+        times.append({variant: kernel.step_seconds(kind, variant) for variant in variants})
+    print(f"{kind}: a plain step takes {statistics.median(one['plain'] for one in times) * 1000:.2f} ms")
     for variant in list(VARIANTS)[1:]:
-        low, middle, high = statistics.quantiles(a / b for a, b in zip(times[variant], times["plain"], strict=True))
+        low, middle, high = statistics.quantiles(one[variant] / one["plain"] for one in times if variant in one)
         print(f"  {variant:24} {middle:.3f}×  (quartiles {low:.3f} and {high:.3f})", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=60)
     rounds = parser.parse_args().rounds
     client = NotebookClient(nbformat.v4.new_notebook())
     with client.setup_kernel():

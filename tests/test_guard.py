@@ -168,6 +168,22 @@ def test_non_finite_gradients_are_stopped_and_cleared(session):
     assert session["all(p.grad is None and p.isfinite().all() for p in model.parameters())"]
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("form", ["", ".to_sparse(1)", ".cfloat()", ".half()"])
+@in_own_kernel(gpus=1)
+def test_gradients_of_any_form_are_stopped_only_if_they_are_not_finite(session, form, device):
+    step = f"""{GUARD}gradient = torch.full((4, 2), value, device={device!r}){form}
+weight = torch.zeros(4, 2, dtype=gradient.dtype, device={device!r}, requires_grad=True)
+weight.grad = gradient
+torch.optim.SGD([weight], lr=1e-3).step()"""
+    session.must("import torch\nvalue = 60_000.0")  # their sum overflows in half precision
+    session.must(step)
+    assert session["bool((weight != 0).all())"]
+    session.must("value = float('nan')")
+    assert isinstance(session.run(step), nbguard.GuardError)
+    assert session["bool((weight == 0).all())"]
+
+
 @in_own_kernel(gpus=2)
 def test_the_error_keeps_its_report_when_it_is_rebuilt_from_text(session):
     from torch._utils import ExceptionWrapper

@@ -90,6 +90,8 @@ class Column:
         values, lengths = slab.values, slab.lengths
         self.is_sequence |= slab.is_sequence
         self.shortest, self.longest = min(self.shortest, int(lengths.min())), max(self.longest, int(lengths.max()))
+        if values.dtype.kind == "c":  # complex numbers have no order
+            values = np.abs(values)
         if values.dtype.kind == "f":
             values = values[np.isfinite(values)]
             self.holds_integers = False

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 STEPS_FOLLOWED = 8
-_FEW_VALUES = 20_000  # copying so many costs less than a call of their own
 
 
 def parameters_of(optimizer: Any) -> list[Tensor]:
@@ -20,25 +19,25 @@ def _values(gradient: Tensor) -> Tensor:
     return torch.view_as_real(values) if values.is_complex() else values
 
 
-def gradient_totals(optimizer: Any) -> list[Tensor]:
-    """A few numbers that are all finite if every gradient is. They can also overflow, so only a finite one is proof."""
-    totals, small, by_device = [], [], defaultdict(list)
-    for parameter in parameters_of(optimizer):
-        gradient = parameter.grad
-        if gradient is None:
-            continue
-        is_plain = type(gradient) is Tensor and gradient.dtype is torch.float32 and gradient.layout is torch.strided
-        if is_plain and gradient.is_cpu and gradient.numel() <= _FEW_VALUES:
-            small.append(gradient)
-        elif gradient.is_cpu:
-            totals.append(_values(gradient).sum())
-        elif type(gradient) is Tensor:  # a sharded gradient's norm would be a collective operation
-            by_device[gradient.device].append(_values(gradient))
-    if small:
-        totals.append(torch._utils._flatten_dense_tensors(small).sum())
-    for gradients in by_device.values():
-        totals.append(torch.stack([norm.float() for norm in torch._foreach_norm(gradients)]).sum())
-    return [total.detach() for total in totals] if totals and totals[0].requires_grad else totals
+def gradient_totals(optimizer: Any) -> tuple[complex, list[Tensor]]:
+    """A total for the CPU, and an unread one for each GPU, that are all finite if every gradient is.
+
+    They can also overflow, so only a finite one is proof.
+    """
+    on_cpu, by_device = 0.0, defaultdict(list)
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if (gradient := parameter.grad) is None:
+                continue
+            if gradient.is_cpu:
+                on_cpu += gradient.sum().item()
+            elif type(gradient) is Tensor:  # a sharded gradient's norm would be a collective operation
+                by_device[gradient.device].append(_values(gradient))
+    return on_cpu, [_total_norm(gradients) for gradients in by_device.values()]
+
+
+def _total_norm(gradients: list[Tensor]) -> Tensor:
+    return torch.stack([norm.float() for norm in torch._foreach_norm(gradients)]).sum().detach()
 
 
 def with_non_finite_gradients(optimizer: Any) -> list[Tensor]:
@@ -59,11 +58,11 @@ class CarriedGradients:
     """
 
     def __init__(self) -> None:
-        self._trails: dict[int, _Trail] = {}
+        self.trails: dict[int, _Trail] = {}
         self._steps: dict[int, int] = defaultdict(int)
 
     def after_step(self, optimizer: Any) -> None:
-        self._trails.pop(id(optimizer), None)
+        self.trails.pop(id(optimizer), None)
         if len(self._steps) > 100 or self._steps[id(optimizer)] >= STEPS_FOLLOWED:
             return
         self._steps[id(optimizer)] += 1
@@ -71,19 +70,19 @@ class CarriedGradients:
         if dense:
             smallest = min(dense, key=Tensor.numel)
             assert smallest.grad is not None
-            self._trails[id(optimizer)] = _Trail(smallest, smallest.grad.detach().clone())
+            self.trails[id(optimizer)] = _Trail(smallest, smallest.grad.detach().clone())
 
     def before_backward(self) -> None:
-        for key, trail in list(self._trails.items()):
+        for key, trail in list(self.trails.items()):
             gradient = trail.parameter.grad
             if gradient is None or not ((gradient == trail.last_seen).all() & gradient.any()):
-                del self._trails[key]
+                del self.trails[key]
 
     def after_backward(self) -> None:
-        for trail in self._trails.values():
+        for trail in self.trails.values():
             assert trail.parameter.grad is not None
             trail.last_seen, trail.has_grown = trail.parameter.grad.detach().clone(), True
 
     def are_carried(self, optimizer: Any) -> bool:
-        trail = self._trails.get(id(optimizer))
+        trail = self.trails.get(id(optimizer))
         return trail is not None and trail.has_grown and trail.parameter.grad is not None

@@ -1,5 +1,6 @@
 """Follow a run from step to step, and ask the rules whenever there is something to ask about."""
 
+import cmath
 import contextlib
 import logging
 import math
@@ -30,11 +31,11 @@ from nbguard.watch.gradients import CarriedGradients, gradient_totals, parameter
 from nbguard.watch.model_calls import ModelCalls
 from nbguard.watch.seams import Function, Seams
 from nbguard.watch.tally import Tally
-from nbguard.watch.values import Suspect, ValueGuard, read_together
+from nbguard.watch.values import Suspect, ValueGuard, read_sums
 
 logger = logging.getLogger("nbguard")
 
-REDRAW_SECONDS = 0.35
+REDRAW_SECONDS = 0.5
 MOST_CALLS = 16  # kept of one step
 MOST_FORECASTS = 6
 
@@ -158,13 +159,15 @@ class WatchedRun:
         if self._has_new_batch and self.tally.steps:  # evaluation batches are no part of the training's progress
             self.tally.batches += 1
         self._has_new_batch = False
-        self._carried.before_backward()
+        if self._carried.trails:
+            self._carried.before_backward()
         self._backward_depth += 1
         try:
             backward(tensors, *args, **kwargs)
         finally:
             self._backward_depth -= 1
-        self._carried.after_backward()
+        if self._carried.trails:
+            self._carried.after_backward()
         if step.is_in_depth and len(step.loss_nodes) > 4 * MOST_CALLS:  # the weights are updated by hand
             self._end_depth()
         return None
@@ -200,19 +203,20 @@ class WatchedRun:
         step.optimizer, step.step, self._losses = optimizer, self.tally.step_of(optimizer), []
         # A fused optimizer is told of an overflow by its GradScaler, and skips the step itself.
         is_applied = optimizer is not None and getattr(optimizer, "found_inf", None) is None
-        numbers = read_together([*flags, *losses, *(gradient_totals(optimizer) if is_applied else ())])
+        on_cpu, on_gpus = gradient_totals(optimizer) if is_applied else (0.0, [])
+        bad_values, loss, norms = read_sums(flags, losses, on_gpus)
         if optimizer is not None:
             self._optimizers.add(optimizer)
         if flags:
-            self._values.settle(any(numbers[: len(flags)]))
+            self._values.settle(bad_values > 0)
         if losses:
-            step.loss = sum(numbers[len(flags) : len(flags) + len(losses)])
-            self.tally.add_loss(step.step, step.loss)
-        if not math.isfinite(sum(numbers[len(flags) + len(losses) :])):
+            step.loss = loss
+            self.tally.add_loss(step.step, loss)
+        if not cmath.isfinite(on_cpu + norms):
             step.non_finite_gradients = with_non_finite_gradients(optimizer)
-        step.keeps_old_gradients = self._carried.are_carried(optimizer)
+        step.keeps_old_gradients = bool(self._carried.trails) and self._carried.are_carried(optimizer)
         is_plain = not (step.is_in_depth or step.keeps_old_gradients or step.non_finite_gradients or self._to_forecast)
-        if not (is_plain and math.isfinite(sum(numbers))):
+        if not (is_plain and math.isfinite(loss)):
             self._ask_about(step)
 
     def _ask_about(self, step: Observed) -> None:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from types import FunctionType, ModuleType
 from typing import Any
 
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.jit import _builtins as script_builtins
 from torch.nn import functional
 
@@ -44,10 +44,10 @@ class Seams(ExitStack):
     def _wrapper(self, original: Function, around: Function, bypass: Bypass = _NO_BYPASS) -> Function:
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
+            if is_dynamo_compiling():
                 return original(*args, **kwargs)
             try:
-                if bypass.is_on or not self._is_open or self._is_paused():
+                if bypass.is_on or not self._is_open or self._is_paused() or is_compiling():
                     return original(*args, **kwargs)
                 return around(original, *args, **kwargs)
             except BaseException as error:
@@ -100,7 +100,7 @@ class _Diversion:
         original.__kwdefaults__, original.__annotations__ = function.__kwdefaults__, function.__annotations__
         self._function, self._original = function, original
         self.target: Function = original
-        constants = {"choose": lambda: original if is_compiling() else self.target}
+        constants = {"choose": lambda: original if is_dynamo_compiling() else self.target}
         template = _diverted.__code__
         self._code = template.replace(co_consts=tuple(constants.get(one, one) for one in template.co_consts))
 

@@ -20,7 +20,7 @@ class Tally:
         self._started = self._first_done = time.monotonic()
         self._round: set[int] = set()
         self._points: list[tuple[int, float]] = []
-        self._recent: list[float] = []
+        self._recent_sum, self._recent_count = 0.0, 0
         self._losses_per_point = 1
 
     def start(self) -> None:
@@ -44,11 +44,12 @@ class Tally:
         self._round.add(id(optimizer))
 
     def add_loss(self, step: int, loss: float) -> None:
-        self._recent.append(loss)
-        if len(self._recent) < self._losses_per_point:
+        self._recent_sum += loss
+        self._recent_count += 1
+        if self._recent_count < self._losses_per_point:
             return
-        self._points.append((step, sum(self._recent) / len(self._recent)))
-        self._recent.clear()
+        self._points.append((step, self._recent_sum / self._recent_count))
+        self._recent_sum, self._recent_count = 0.0, 0
         if len(self._points) >= MOST_POINTS:
             pairs = zip(self._points[::2], self._points[1::2], strict=True)
             self._points = [(second[0], (first[1] + second[1]) / 2) for first, second in pairs]

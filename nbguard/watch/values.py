@@ -125,7 +125,7 @@ class ValueGuard:
 
     def read(self) -> None:
         if self.unread:
-            self.settle(any(read_together(self.flags())))
+            self.settle(any(read_sums(self.flags())))
 
     def settle(self, any_is_bad: bool) -> None:
         """Act on the flags, which the caller has read."""
@@ -142,11 +142,18 @@ class ValueGuard:
         self._since_batch.clear()
 
 
-def read_together(values: list[Tensor]) -> list[float]:
-    """One-element tensors as numbers, with a single wait for all those that are on GPUs."""
-    on_gpus = [value for value in values if not value.is_cpu]
-    if not on_gpus:
-        return [value.item() for value in values]
-    device = on_gpus[0].device
-    read = iter(torch.stack([value.reshape(()).to(device, torch.float32) for value in on_gpus]).tolist())
-    return [value.item() if value.is_cpu else next(read) for value in values]
+def read_sums(*groups: list[Tensor]) -> list[float]:
+    """The sum of each group of one-element tensors, with a single wait for all those that are on GPUs."""
+    sums, on_gpus = [0.0] * len(groups), []
+    for index, group in enumerate(groups):
+        for value in group:
+            if value.is_cpu:
+                sums[index] += value.item()
+            else:
+                on_gpus.append((index, value))
+    if on_gpus:
+        device = on_gpus[0][1].device
+        numbers = torch.stack([value.reshape(()).to(device, torch.float32) for _, value in on_gpus]).tolist()
+        for (index, _), number in zip(on_gpus, numbers, strict=True):
+            sums[index] += number
+    return sums
