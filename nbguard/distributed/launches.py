@@ -196,7 +196,9 @@ class _Launch:
             for number in self._numbers
         )
         leading = next(iter(statuses.values()), RunStatus(0, None, 0.0, None, (), (), (), "running"))
-        self.status = replace(leading, gpus=lanes, warnings=tuple(dict.fromkeys(notes)))
+        # A rank that is stuck posts no status, but its watchdog still tells how far it has got.
+        step = max(leading.step, min((state.steps for state in ranks.states), default=0))
+        self.status = replace(leading, step=step, gpus=lanes, warnings=tuple(dict.fromkeys(notes)))
         self._host.show(self.status)
 
     def kill_waiting(self) -> None:

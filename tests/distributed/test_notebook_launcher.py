@@ -76,7 +76,9 @@ def test_a_hang_is_explained_within_a_minute_with_the_default_settings(session):
 @in_own_kernel()
 def test_a_hang_says_who_waits_where_and_its_patch_finishes(session, size):
     prepare(session, hang_seconds=1)
+    statuses = shown_statuses()
     assert isinstance(session.run(launch("uneven", size)), nbguard.GuardError)
+    assert statuses[-1].step == 2
     (finding,) = nbguard.last_report().findings
     assert finding.facts["batches"] == {f"rank {rank}": 2 if rank == 1 else 3 for rank in range(size)}
     assert [(row["state"], row["at"]) for row in finding.facts["ranks"][:2]] == [

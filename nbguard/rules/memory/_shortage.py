@@ -10,7 +10,7 @@ import torch
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import Memory
 from nbguard.report.sizes import in_units
-from nbguard.report.wording import listed
+from nbguard.report.wording import code, listed
 from nbguard.rules.memory._census import Census, other_errors, tensors_held_by
 from nbguard.rules.memory._collectors import Collector, collectors
 from nbguard.rules.memory._footprint import Footprint, measure
@@ -222,7 +222,9 @@ class Shortage:
         return {name: size for name, size in sorted(parts.items(), key=lambda item: -item[1]) if size}
 
     def finding(self, title: str, cause: str, faulty: list[str], patches: tuple[Patch, ...], advice: str) -> Finding:
-        largest = listed(f"{name} {in_units(size)}" for name, size in list(self.holders.items())[:3])
+        own = {*self.variables, *(collector.name for collector in self.collectors)}
+        named = [(code(name) if name in own else name, size) for name, size in self.holders.items()]
+        largest = listed(f"{name} {in_units(size)}" for name, size in named[:3])
         held = f" Most is held by: {largest}." if largest else ""
         return Finding(
             title=f"out of memory: {title}",
