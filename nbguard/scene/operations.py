@@ -1,12 +1,10 @@
 """Record the torch operations of a replayed step, and keep them from changing any tensor of the user's."""
 
-import ast
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import islice
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import Any
 
 import torch
@@ -15,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from nbguard.scene.doubles import CannotReplay, Doubles
 from nbguard.scene.frames import Frame
+from nbguard.scene.instructions import expression_at
 from nbguard.scene.nested import tensors
 from nbguard.scene.notebook import Notebook, is_library_file
 from nbguard.scene.source import Site, Source
@@ -128,20 +127,9 @@ class Recorder(TorchFunctionMode):
             return Frame(self.notebook, code.co_filename, moment.tb_lineno, code.co_name, moment).site
         if self.source is None:
             return None
-        position = _position(moment.tb_frame, moment.tb_lasti)
-        ends = (site for site in self.source.root.find(ast.expr) if _span(site.node) == position)
-        return next(ends, None) or self.source.statement_at(moment.tb_lineno)
+        return expression_at(self.source, moment) or self.source.statement_at(moment.tb_lineno)
 
 
 def _is_in_place(name: str, kwargs: dict[str, Any]) -> bool:
     is_marked = name.endswith("_") and not name.endswith("__") and name not in _ONLY_FLAGS
     return is_marked or name in _AUGMENTED or name == "__setitem__" or kwargs.get("inplace") is True
-
-
-def _position(frame: FrameType, instruction: int) -> Any:
-    positions: Any = getattr(frame.f_code, "co_positions", tuple)()  # from Python 3.11 on
-    return next(islice(positions, instruction // 2, None), None)
-
-
-def _span(node: Any) -> tuple[int, ...]:
-    return node.lineno, node.end_lineno, node.col_offset, node.end_col_offset
