@@ -29,6 +29,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+HIDES_FRAMES = sys.version_info >= (3, 11)  # before that, a wrapper cannot take its frame out of a traceback
 CASES = Path(__file__).parent / "cases"
 SECONDS = float(os.environ.get("NBGUARD_TEST_SECONDS", "300"))  # after which a case counts as hung
 LONGEST_EXPLANATION = 2000

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 import subprocess
 import sys
 
@@ -145,6 +146,18 @@ def test_a_bad_value_never_reaches_the_device_or_the_weights(session, spoil, wra
     )
     session.must(CLASSIFIER_LOOP)
     assert session["all(map(torch.equal, stopped.parameters(), model.parameters()))"]
+
+
+@pytest.mark.parametrize("picked", ["scores.gather(1, y)", "torch.gather(scores, index=y, dim=-1)"])
+@in_own_kernel(gpus=1)
+def test_a_gather_out_of_range_is_stopped_and_its_line_named(session, picked):
+    session.must(CLASSIFIER + "labels[43] = 7")
+    line = f"loss = -{picked}.mean()"
+    own_loss = f"scores, y = model(x.cuda()).log_softmax(1), y.cuda()[:, None]\n    {line}"
+    error = session.run(GUARD + re.sub("loss = .*", own_loss, CLASSIFIER_LOOP))
+    assert isinstance(error, nbguard.GuardError) and session["steps"] == 5
+    assert line in str(error) and "index 7 is out of bounds for dimension 1 with size 3" in str(error)
+    assert session["model(ids.cuda()).isfinite().all()"]
 
 
 @in_own_kernel(gpus=1)
@@ -306,3 +319,44 @@ def test_the_context_manager_works_in_a_script_that_imports_torch_inside_it(tmp_
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "8 gradients-never-cleared\n"), done.stderr
     assert "optimizer.zero_grad()" in done.stderr
+
+
+@in_own_kernel(gpus=1)
+def test_a_trace_records_nothing_of_the_guard(session):
+    session.must(CLASSIFIER)
+    trace = "kinds = [node.kind() for node in torch.jit.trace(model, ids.cuda()).inlined_graph.nodes()]"
+    session.must(trace)
+    plain = session["kinds"]
+    session.must(GUARD + trace)
+    assert session["kinds"] == plain and "aten::embedding" in plain
+
+
+@in_own_kernel(gpus=1)
+def test_a_checkpointed_loss_can_be_recomputed_in_another_thread(session):
+    """On real GPUs, autograd has a thread for each device."""
+    session.must(
+        GUARD
+        + """import torch, torch.utils.checkpoint
+from concurrent.futures import ThreadPoolExecutor
+weight = torch.zeros(3, device="cuda", requires_grad=True)
+def loss_of(scores):
+    return torch.nn.functional.binary_cross_entropy(scores.sigmoid(), torch.ones_like(scores))
+loss = torch.utils.checkpoint.checkpoint(loss_of, weight, use_reentrant=False)
+ThreadPoolExecutor().submit(loss.backward).result()"""
+    )
+    assert session["weight.grad.tolist()"] == pytest.approx([-1 / 6] * 3)
+
+
+@in_own_kernel(gpus=1)
+def test_no_value_is_read_while_a_cuda_graph_is_captured(session):
+    """With stand-ins for the two calls, as virtual GPUs capture nothing."""
+    session.must(f"""{CLASSIFIER}
+Graph, reads, tolist = torch.cuda.CUDAGraph, [], torch.Tensor.tolist
+Graph.capture_begin = Graph.capture_end = lambda graph: reads.append("edge")
+torch.Tensor.tolist = lambda tensor: (reads.append("read"), tolist(tensor))[1]
+def step():
+    optimizer.zero_grad()
+    nn.functional.cross_entropy(model(ids.cuda()), labels.cuda()).backward()
+    optimizer.step()""")
+    session.must(GUARD + "step(); Graph.capture_begin(None); step(); Graph.capture_end(None); step()")
+    assert "read edge edge read" in " ".join(session["reads"])

@@ -82,6 +82,8 @@ def _match(scene: Scene, view: Any, batch: list[Array], positions: list[int]) ->
 def _best(candidates: list[list[int]], batch: list[Array], pairings: dict[tuple[Keys, int], list[int]]) -> int | None:
     """The row that the most telling field points to. A class label or a mask alone fits many, and tells nothing."""
     telling = [rows for (_, index), rows in pairings.items() if rows and _is_telling(batch[index])]
+    # Zeros and ones can tell too, where they are many and only one row has them.
+    telling = telling or [rows for (_, index), rows in pairings.items() if len(rows) == 1 and batch[index][0].size > 32]
     if not telling:
         return None
     return max(min(telling, key=len)[:100], key=lambda row: sum(row in rows for rows in candidates))

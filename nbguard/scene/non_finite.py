@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +22,14 @@ from nbguard.scene.step_replay import Replay, Step
 _MASKING = ("masked_fill", "full", "where", "triu", "tril", "fill_", "tensor", "__setitem__", "new_full")
 
 
+class Shortfall(NamedTuple):
+    """Of the first row that CTC cannot align."""
+
+    labels: int
+    frames_needed: int
+    frames: int
+
+
 @dataclass(eq=False)
 class Origin:
     """Where a step first goes wrong."""
@@ -30,6 +39,7 @@ class Origin:
     first_input: Tensor | None
     in_backward: bool = False
     is_from_data: bool = False  # it was handed NaN that no operation had made
+    shortfall: Shortfall | None = None
 
     def positions(self, rows: int | None) -> list[int]:
         """Which rows of a batch of this size are affected, where the result has one entry for each."""
@@ -69,6 +79,8 @@ class _Finder(TorchFunctionMode):
         if operation.name in ("cross_entropy", "nll_loss") and len(args) > 1:
             ignored = kwargs.get("ignore_index", -100)
             self.ignored_label = ignored if (args[1] == ignored).all() else self.ignored_label
+        if operation.name == "ctc_loss" and self.first_infinity is None and _floats(result)[0].isinf().any():
+            self.first_infinity = _unaligned(operation, *args, **kwargs)
         for value in _floats(result):
             if value.grad_fn is not None:
                 self.made_by.setdefault(value.grad_fn, (operation, first))
@@ -78,6 +90,29 @@ class _Finder(TorchFunctionMode):
                     self.first_nan = Origin(operation, value.isnan(), first, is_from_data=handed is not None)
                 elif all(tensor.isfinite().all() for tensor in given) and not operation.name.startswith(_MASKING):
                     self.first_infinity = self.first_infinity or Origin(operation, value.isinf(), first)
+
+
+def _unaligned(
+    operation: Operation,
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    *_: Any,
+    **__: Any,
+) -> Origin | None:
+    """The rows for which CTC has too few frames: it needs one for each label, and a blank between equal neighbours."""
+    frames, lengths = (torch.as_tensor(one).reshape(-1).tolist() for one in (input_lengths, target_lengths))
+    rows = targets[: sum(lengths)].split(lengths) if targets.dim() == 1 else targets
+    labels = [row[:length].tolist() for row, length in zip(rows, lengths, strict=True)]
+    needed = [len(row) + sum(left == right for left, right in pairwise(row)) for row in labels]
+    short = [need > has for need, has in zip(needed, frames, strict=True)]
+    if not any(short):
+        return None
+    first = short.index(True)
+    return Origin(
+        operation, torch.tensor(short), None, shortfall=Shortfall(lengths[first], needed[first], frames[first])
+    )
 
 
 def _floats(value: Any) -> list[Tensor]:

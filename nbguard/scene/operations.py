@@ -70,9 +70,12 @@ class Recorder(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         name = "data" if name == "__get__" and getattr(func.__self__, "__name__", "") == "data" else name
+        if name == "__set__" and getattr(func.__self__, "__name__", "") == "requires_grad":
+            return func(*args, **kwargs)  # as Wav2Vec2 does; the step itself has set the same flag
         if name == "__get__" or name in ("size", "dim", "__len__", "numel", "untyped_storage"):
             return func(*args, **kwargs)
-        if name == "backward" or "out" in kwargs or name == "__set__" or len(self.operations) > MOST_OPERATIONS:
+        writes_out = kwargs.get("out") is not None
+        if name in ("backward", "__set__") or writes_out or len(self.operations) > MOST_OPERATIONS:
             raise CannotReplay(name)
         given = list(tensors([args, kwargs]).values())
         operation = self._begin(name, given, args)

@@ -39,6 +39,8 @@ REDRAW_SECONDS = 0.5
 MOST_CALLS = 16  # kept of one step
 MOST_FORECASTS = 6
 
+_is_tracing, _transform = torch._C._is_tracing, torch._C._functorch.peek_interpreter_stack
+
 
 @dataclass
 class Host:
@@ -59,6 +61,7 @@ class WatchedRun:
         self.host, self.tally = host, Tally()
         self.warnings: dict[str, Finding] = {}
         self._pid, self._thread, self._is_examining = os.getpid(), get_ident(), False
+        self._is_capturing = False
         self._seams = Seams(self._is_paused, host.namespace)
         self._deep_seams = Seams(self._is_paused, host.namespace)
         self._calls = ModelCalls(self._model_returned)
@@ -83,6 +86,8 @@ class WatchedRun:
         seams.wrap(torch.autograd, "backward", self._backward)
         seams.wrap(torch.amp.GradScaler, "scale", self._scale)
         seams.wrap(torch.amp.GradScaler, "update", self._scaler_updated)
+        seams.wrap(torch.cuda.CUDAGraph, "capture_begin", self._capture)
+        seams.enter_context(Seams(lambda: False)).wrap(torch.cuda.CUDAGraph, "capture_end", self._end_capture)
         seams.callback(register_optimizer_step_pre_hook(self._before_step).remove)
         seams.callback(register_optimizer_step_post_hook(self._after_step).remove)
         seams.enter_context(self._deep_seams)
@@ -102,8 +107,18 @@ class WatchedRun:
         return bool(self._calls.lanes and (self.tally.batches or self.tally.steps or self._losses))
 
     def _is_paused(self) -> bool:
-        """Threads other than the cell's own and its replicas' may belong to another cell."""
-        return self._is_examining or (get_ident() != self._thread and not self._calls.running_wrappers)
+        """Other threads may belong to another cell. A trace would record our work, and `vmap` hides its values."""
+        is_elsewhere = get_ident() != self._thread and not self._calls.running_wrappers
+        return bool(self._is_examining or self._is_capturing or is_elsewhere or _is_tracing() or _transform())
+
+    def _capture(self, begin: Function, *args: Any, **kwargs: Any) -> None:
+        """While a CUDA graph is captured, no value can be read."""
+        begin(*args, **kwargs)
+        self._is_capturing = True
+
+    def _end_capture(self, end: Function, *args: Any, **kwargs: Any) -> None:
+        self._is_capturing = False
+        end(*args, **kwargs)
 
     # Batches and model calls
 
@@ -301,7 +316,16 @@ class WatchedRun:
         error = suspect.error()
         findings = self._examine(suspect.moment, lambda scene: scene.with_evidence(**suspect.as_evidence()), error)
         # Whatever the user asked, going on would train on values that were made up.
-        self._stop(findings, f"a value was out of range, and was kept from the GPU ({error})")
+        where = self._line_of(suspect.moment)
+        self._stop(findings, f"a value was out of range{where}, and was kept from the GPU ({error})")
+
+    def _line_of(self, moment: Moment) -> str:
+        """The flags are read later, so the traceback ends elsewhere."""
+        with self._examining():
+            frames = Scene.at(moment, self.host.notebook()).user_frames
+            if frames and frames[-1].location:
+                return f" in `{frames[-1].location.text}`"
+        return ""
 
     def _take(self, findings: tuple[Finding, ...], reason_to_stop: str | None = None) -> None:
         if reason_to_stop or (not self.host.keep_going and any(found.severity == "error" for found in findings)):

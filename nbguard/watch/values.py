@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional
 
 from nbguard.scene.lookups import Lookup
@@ -22,15 +24,24 @@ MOST_UNREAD = 256
 
 
 @dataclass(eq=False)
+class _Gather:
+    index: Tensor
+    dim: int
+    size: int
+
+
+@dataclass(eq=False)
 class Suspect:
     """Values that were made harmless on their way to a kernel, in case any was out of range."""
 
     is_bad: Tensor
-    evidence: Lookup | LossCall
+    evidence: Lookup | LossCall | _Gather
     moment: Moment
 
     def as_evidence(self) -> dict[str, object]:
         """Under the name by which a scene knows it."""
+        if isinstance(self.evidence, _Gather):
+            return {}
         return {"lookup" if isinstance(self.evidence, Lookup) else "loss_call": self.evidence}
 
     def error(self) -> Exception:
@@ -38,6 +49,11 @@ class Suspect:
         evidence = self.evidence
         if isinstance(evidence, Lookup):
             return IndexError("index out of range in self")
+        if isinstance(evidence, _Gather):
+            index = int(evidence.index[_outside(evidence.index, evidence.size)][0])
+            return RuntimeError(
+                f"index {index} is out of bounds for dimension {evidence.dim} with size {evidence.size}"
+            )
         target = evidence.target
         if evidence.function in CLASS_LOSSES:
             bad = _outside(target, evidence.classes) & (target != evidence.ignore_index)
@@ -55,8 +71,12 @@ def _is_no_probability(values: Tensor) -> Tensor:
     return ~((values >= 0) & (values <= 1))
 
 
+def _is_on_gpu(values: Any) -> bool:
+    return isinstance(values, Tensor) and values.is_cuda and not isinstance(values, FakeTensor)
+
+
 def _are_indices(values: Any) -> bool:
-    return isinstance(values, Tensor) and values.is_cuda and values.dtype in (torch.int64, torch.int32)
+    return _is_on_gpu(values) and values.dtype in (torch.int64, torch.int32)
 
 
 class ValueGuard:
@@ -72,6 +92,8 @@ class ValueGuard:
     def install(self, seams: Seams) -> None:
         seams.wrap(functional, "embedding", self._embedding)
         seams.wrap(functional, "embedding_bag", self._embedding)
+        seams.wrap(torch, "gather", self._gather)
+        seams.wrap(Tensor, "gather", self._gather)
         for name in CLASS_LOSSES:
             seams.wrap(functional, name, self._class_loss)
         seams.wrap(functional, "binary_cross_entropy", self._probability_loss)
@@ -87,6 +109,21 @@ class ValueGuard:
         self._note(Suspect(bad.any(), Lookup(input, weight), Moment.now()))
         return result
 
+    def _gather(self, gather: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """BERT and RoBERTa gather by position before they look a position up, and label smoothing gathers by label."""
+        given: dict[str, Any] = {**dict(zip(("input", "dim", "index"), args, strict=False)), **kwargs}
+        source, dim, index = (given.setdefault(name, None) for name in ("input", "dim", "index"))
+        is_plain = _are_indices(index) and isinstance(source, Tensor) and not source.is_nested and type(dim) is int
+        if not (is_plain and -source.dim() <= dim < source.dim() and source.numel()):
+            return gather(*args, **kwargs)
+        bad = _outside(index, source.shape[dim])
+        if "index" in kwargs:
+            result = gather(*args, **{**kwargs, "index": index.masked_fill(bad, 0)})
+        else:
+            result = gather(*args[:2], index.masked_fill(bad, 0), *args[3:], **kwargs)
+        self._note(Suspect(bad.any(), _Gather(index, dim % source.dim(), source.shape[dim]), Moment.now()))
+        return result
+
     def _class_loss(self, loss: Function, input: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
         if not (_are_indices(target) and isinstance(input, Tensor) and input.dim()):
             return loss(input, target, *args, **kwargs)
@@ -98,10 +135,13 @@ class ValueGuard:
         return result
 
     def _probability_loss(self, loss: Function, input: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
-        if not all(isinstance(one, Tensor) and one.is_cuda and one.is_floating_point() for one in (input, target)):
+        if not all(_is_on_gpu(one) and one.is_floating_point() for one in (input, target)):
             return loss(input, target, *args, **kwargs)
         bad_input, bad_target = _is_no_probability(input), _is_no_probability(target)
-        result = loss(input.masked_fill(bad_input, 0.5), target.masked_fill(bad_target, 0.5), *args, **kwargs)
+        # Gradient checkpointing counts the tensors that are saved, and runs this code again in an unwatched thread.
+        with saved_tensors_hooks(lambda mask: mask, lambda mask: mask):
+            harmless = input.masked_fill(bad_input, 0.5), target.masked_fill(bad_target, 0.5)
+        result = loss(*harmless, *args, **kwargs)
         call = LossCall(loss.__name__, tuple(input.shape), target.detach(), input.detach())
         self._note(Suspect(bad_input.any() | bad_target.any().to(input.device), call, Moment.now()))
         return result
@@ -131,7 +171,8 @@ class ValueGuard:
         """Act on the flags, which the caller has read."""
         suspects, self.unread, self._is_urgent = self.unread, [], False
         if any_is_bad:
-            self._on_fault(next(suspect for suspect in suspects if suspect.is_bad))
+            bad = [suspect for suspect in suspects if suspect.is_bad]
+            self._on_fault(next(filter(Suspect.as_evidence, bad), bad[0]))  # a table or a loss tells more than a gather
 
     def new_batch(self) -> None:
         self._since_batch.clear()

@@ -12,7 +12,7 @@ import IPython
 import pytest
 
 import nbguard
-from tests.harness import Session, in_new_process, in_own_kernel, preload
+from tests.harness import HIDES_FRAMES, Session, in_new_process, in_own_kernel, preload
 from tests.samples import CLASSIFIER, CLASSIFIER_LOOP
 
 FAULT = "labels[43] = 3\n"
@@ -39,7 +39,8 @@ class Notebook:
             warnings.simplefilter("always")
             warnings.filterwarnings("ignore", "Guards may run slower")  # on Python 3.13.0, at each compilation
             error = self.session.run(header + cell)
-        frames = [(frame.name, frame.line) for frame in traceback.extract_tb(error.__traceback__)] if error else []
+        stack = traceback.extract_tb(error.__traceback__) if error else []
+        frames = [(frame.name, frame.line) for frame in stack if HIDES_FRAMES or "nbguard/watch" not in frame.filename]
         printed = re.sub(r"(CPU times|Wall time).*|Out\[\d+\]", "", self.session.output.partition("nbguard ·")[0])
         values = [self.session[expression] for expression in expressions]
         self.seen.append((repr(error), frames, printed, [str(warning.message) for warning in warned], values))
@@ -87,6 +88,7 @@ def test_capture_gets_the_cells_output_and_does_not_swallow_the_report(notebook)
     notebook.run("pass")
 
 
+@pytest.mark.skipif(not HIDES_FRAMES, reason="on Python 3.10, `up` also stops in the guard's wrappers")
 @alike
 def test_the_debugger_finds_the_frames_and_their_variables(notebook):
     body = "".join(f"    {line}\n" for line in CLASSIFIER_LOOP.splitlines())

@@ -1,12 +1,11 @@
 """A failed script gets a diff or a flag, and with it the script finishes."""
 
 import subprocess
-import sys
 
 import pytest
 from script_samples import LOOP, TRAINER, TRAINER_FLAGS, founding_script, nbguard_run, write_project
 
-from tests.harness import preload
+from tests.harness import HIDES_FRAMES, preload
 
 FOUNDING = {
     "sentence_contrast_trainer_last_batch": "uneven-last-batch",
@@ -36,7 +35,7 @@ def test_the_diff_of_a_founding_failure_makes_the_script_finish(name, tmp_path):
     assert (tmp_path / "train.py").read_text() == script
     traceback, _, report = failed.errors.decode().partition("nbguard · ")
     assert header["raises"] in traceback
-    assert "nbguard/" not in traceback or sys.version_info < (3, 11)  # 3.10 cannot hide a wrapper's frame
+    assert "nbguard/" not in traceback or not HIDES_FRAMES
     assert not any(words in report for words in ("%nbguard", "kernel", " cell", "as they are now"))
 
     apply(tmp_path, failed.patches[0]["code"].encode())

@@ -13,7 +13,7 @@ from nbguard.magics.shell_commands import diagnosing_shell_commands
 from nbguard.magics.shell_words import python_calls
 from nbguard.render.html import as_html
 from nbguard.scripts import transport
-from tests.harness import Session, in_new_process, preload
+from tests.harness import HIDES_FRAMES, Session, in_new_process, preload
 
 LOG = (Path(__file__).parents[1] / "logs" / "samples" / "contrastive_last_batch.log").read_text(encoding="utf-8")
 
@@ -58,7 +58,8 @@ def shell_command_and_repair():
     session.must("import sys")
     session.must("%%guard\nrows = 41\n!cd code && {sys.executable} -u train.py \\\n  $rows 2> errors")
     errors = Path("code/errors").read_text()
-    assert session.shell.user_ns["_exit_code"] and "invalid shape" in errors and "nbguard" not in errors
+    assert session.shell.user_ns["_exit_code"] and "invalid shape" in errors
+    assert "nbguard" not in errors or not HIDES_FRAMES
     finding = nbguard.last_report().findings[0]
     assert finding.figure and finding.lesson
     session.must(finding.patches[0].code)

@@ -1,5 +1,6 @@
 """Class labels that the loss has no class for: where they are in the data, and what they seem to mean."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -195,7 +196,14 @@ def output_layers(scene: Scene) -> list[Any]:
 def _find(scene: Scene) -> Labels | None:
     if scene.loss_call:
         return _of_call(scene, scene.loss_call)
-    return next((labels for labels in _of_data(scene) if labels.strays), None) if scene.device_is_lost else None
+    if scene.device_is_lost:
+        return next((labels for labels in _of_data(scene) if labels.strays), None)
+    # Trainer's label smoothing picks each label's score with `gather`.
+    picked = re.search(r"index (-?\d+) is out of bounds for dimension \d+ with size (\d+)", scene.message)
+    if picked is None or not any(frame.is_in("transformers/trainer_pt_utils.py") for frame in scene.frames):
+        return None
+    label, classes = map(int, picked.groups())
+    return next((labels for labels in _of_data(scene) if label in labels.strays and labels.classes == classes), None)
 
 
 def _of_call(scene: Scene, call: LossCall) -> Labels | None:

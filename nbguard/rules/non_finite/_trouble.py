@@ -16,7 +16,7 @@ from nbguard.scene.observed import Observed
 from nbguard.scene.scene import Scene
 from nbguard.scene.whereabouts import rows_in_words
 
-Kind = Literal["missing value", "no labels", "empty row", "edge of domain", "other"]
+Kind = Literal["missing value", "no labels", "empty row", "edge of domain", "too few frames", "other"]
 
 _AVERAGING = ("softmax", "log_softmax", "multi_head_attention_forward", "scaled_dot_product_attention", "mean")
 _DIVIDING = ("div", "__truediv__", "__div__", "true_divide", "divide")
@@ -52,6 +52,8 @@ class Trouble:
         origin = self.origin
         if self.trace.ignored_label is not None:
             return "no labels"
+        if origin is not None and origin.shortfall:
+            return "too few frames"
         if origin is None or origin.is_from_data:
             return "missing value" if self.missing_values else "other"
         if self.starts_at_missing_value and not origin.in_backward:  # an infinity that became NaN on its way
