@@ -134,7 +134,8 @@ def test_rich_tracebacks(notebook):
     notebook.expect_one_report()
     assert notebook.session.output.count("─ Traceback") == 1
     error, frames, printed, *rest = notebook.seen.pop()
-    notebook.seen.append((error, frames, re.findall(r" in (\w+) +│", printed), *rest))  # cells' names differ
+    shown = re.findall(r" in (\w+) +│", printed) if HIDES_FRAMES else None  # cells' names differ
+    notebook.seen.append((error, frames, shown, *rest))
 
 
 COMPILED = """
