@@ -3,7 +3,6 @@
 import contextlib
 import io
 import random
-import sys
 import warnings
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
@@ -11,12 +10,15 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules import module as module_file
 
 from nbguard.scene.notebook import is_users, plain_function, vars_of
 
 _CONTAINERS = (list, dict, set)
+_GLOBAL_HOOKS = ("_global_forward_pre_hooks", "_global_forward_hooks")
 _LARGEST_COPY = 100_000
 _LARGEST_MODEL_COPY = 50_000_000
 
@@ -29,8 +31,7 @@ def undisturbed() -> Iterator[None]:
         warnings.simplefilter("ignore")
         undo.callback(random.setstate, random.getstate())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
-        if numpy := sys.modules.get("numpy"):
-            undo.callback(numpy.random.set_state, numpy.random.get_state())
+        undo.callback(np.random.set_state, np.random.get_state())
         if torch.cuda.is_initialized() and device_is_usable():
             undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
         yield
@@ -136,17 +137,27 @@ def stand_in(model: nn.Module, _made: dict[int, nn.Module] | None = None) -> nn.
     return made[id(model)]
 
 
+class _Irreplaceable:
+    """Stands for an iterator or an open file, whose use could not be undone."""
+
+    def __next__(self) -> Any:
+        raise NotImplementedError("a trial must not advance the model's iterator")
+
+
 def _disposable_attributes(module: nn.Module, copies: dict[int, Any], *, with_hooks: bool = False) -> dict[str, Any]:
     """A module's attributes, with copies of all that a forward pass could change but its parameters and children."""
     found = {}
     for name, value in vars(module).items():
         if name.endswith("_hooks") and isinstance(value, dict) and not with_hooks:
-            # A library's hooks are part of how its layers compute. The user's mostly watch.
-            value = type(value)((key, hook) for key, hook in value.items() if not _is_users_hook(hook))
+            value = _without_users(value)
         elif isinstance(value, (*_CONTAINERS, deque)) and hasattr(value, "copy"):
             value = value.copy()
-        elif type(value) is torch.Tensor and value.numel() <= _LARGEST_COPY and value.grad_fn is None:
+        elif type(value) is torch.Tensor and value.numel() <= _LARGEST_MODEL_COPY and value.grad_fn is None:
             value = value.clone()
+        elif type(value) is np.ndarray and value.size <= _LARGEST_MODEL_COPY:
+            value = value.copy()
+        elif hasattr(type(value), "__next__"):
+            value = _Irreplaceable()
         found[name] = value
     for name, buffer in module._buffers.items():
         if buffer is not None:
@@ -172,6 +183,10 @@ def borrowed(model: nn.Module, *, with_hooks: bool = False) -> Iterator[None]:
             copies[id(parameter)] = nn.Parameter(parameter.detach().clone(), parameter.requires_grad)
     hooks = users_forward_hooks(model) if with_hooks else []
     with undisturbed(), unnoticed(*modules, *_parts_of_hooks(hooks)), contextlib.ExitStack() as undo:
+        for table in () if with_hooks else _GLOBAL_HOOKS:
+            everyones = vars(module_file)[table]
+            undo.callback(setattr, module_file, table, everyones)
+            setattr(module_file, table, _without_users(everyones))
         for module in modules:
             disposable = _disposable_attributes(module, copies, with_hooks=with_hooks)
             disposable["_parameters"] = {name: copies.get(id(p), p) for name, p in module._parameters.items()}
@@ -181,7 +196,8 @@ def borrowed(model: nn.Module, *, with_hooks: bool = False) -> Iterator[None]:
 
 
 def users_forward_hooks(model: nn.Module) -> list[Any]:
-    tables = (table for module in model.modules() for table in (module._forward_pre_hooks, module._forward_hooks))
+    tables = [table for module in model.modules() for table in (module._forward_pre_hooks, module._forward_hooks)]
+    tables += [vars(module_file)[name] for name in _GLOBAL_HOOKS]
     return [hook for table in tables for hook in table.values() if _is_users_hook(hook)]
 
 
@@ -190,6 +206,11 @@ def _parts_of_hooks(hooks: list[Any]) -> list[Any]:
     functions = [getattr(hook, "func", hook) for hook in hooks]
     given = [value for hook in hooks if type(hook) is partial for value in (*hook.args, *hook.keywords.values())]
     return [*functions, *given, *(function.__self__ for function in functions if type(function) is MethodType)]
+
+
+def _without_users(hooks: dict[Any, Any]) -> dict[Any, Any]:
+    """A library's hooks are part of how its layers compute. The user's mostly watch."""
+    return type(hooks)((key, hook) for key, hook in hooks.items() if not _is_users_hook(hook))
 
 
 def _is_users_hook(hook: Any) -> bool:

@@ -27,7 +27,8 @@ class ModelCall:
 
     @property
     def rows(self) -> int | None:
-        return next((len(tensor) for tensor in tensors([self.args, self.kwargs]).values() if tensor.dim()), None)
+        given = tensors([self.args, self.kwargs]).values()
+        return next((len(tensor) for tensor in given if tensor.dim() and not tensor.is_nested), None)
 
 
 @dataclass(eq=False)

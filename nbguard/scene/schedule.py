@@ -161,14 +161,18 @@ def _escape(around: Site, call: Site) -> str | None:
         if isinstance(site.node, _ESCAPES) and not site.contains(call):
             return f"a `{type(site.node).__name__.lower()}`"
         test = site.at(site.node.test).text if isinstance(site.node, ast.If | ast.IfExp) else site.text
-        is_about_size = any(word in test for word in ("len(", "size", "shape", "%", "//"))
         if (
-            is_about_size
+            _is_about_size(test)
             or (isinstance(site.node, ast.Slice) and isinstance(site.node.upper, ast.Name))
             or site.contains(call)
         ):
             return "an `if`" if not isinstance(site.node, ast.Slice) else "a slice"
-    return None
+    modes = (site for site in around.calls("train", nested=False) if site.start < call.start)
+    return "a call of `train`" if any(_is_about_size(site.text) for site in modes) else None
+
+
+def _is_about_size(text: str) -> bool:
+    return any(word in text for word in ("len(", "size", "shape", "%", "//"))
 
 
 def _later_loops(scene: Scene, model: Any) -> Iterator[tuple[Feed, str | None]]:

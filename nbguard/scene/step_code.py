@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterable
 
+from nbguard.scene.frames import Frame
 from nbguard.scene.kinds import is_module
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import FUNCTIONS, SCOPES, Site, called_name
@@ -131,7 +132,7 @@ def evaluation_statement(scene: Scene) -> Use | None:
         if frame.is_users and frame.site:
             training = [code for code in frame.site.scope.find(ast.Call, nested=False) if trains(scene, code)]
             for statement in reversed(statements_around(frame.site)):
-                if trains(scene, statement):
+                if trains(scene, statement) or _trains_further_in(scene, frame):
                     continue
                 feeds = any(part.contains(statement) for call in training for part in leading_to(call))
                 is_returned = bool(statement.find(ast.Return, nested=False))
@@ -139,3 +140,9 @@ def evaluation_statement(scene: Scene) -> Use | None:
         elif not frame.is_in("torch/utils/_contextlib.py"):
             break  # a library runs the loop, or the model has been entered
     return None
+
+
+def _trains_further_in(scene: Scene, frame: Frame) -> bool:
+    """The text of a statement such as `experiments[name]()` does not show that it trains."""
+    inner = scene.user_frames[scene.user_frames.index(frame) + 1 :]
+    return any(trains(scene, statement) for one in inner if one.site for statement in statements_around(one.site))

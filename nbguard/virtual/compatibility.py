@@ -29,6 +29,8 @@ _INTERNALS = {
     "torch:_C._nn": "_parse_to",
     "torch:_C.TensorBase": "untyped_storage",
     "torch:ops.aten.add.Tensor": "_op _op_dk _schema",
+    "torch:Tensor": "_make_wrapper_subclass",
+    "torch._subclasses.fake_tensor:FakeTensorConverter": "from_real_tensor",
     "torch.autograd": "_engine_run_backward",
     "torch.cuda": (
         "_cached_device_count _cudart _exchange_device _initialized _is_compiled _is_in_bad_fork _lazy_init "

@@ -6,14 +6,33 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorConverter
 
 from nbguard.virtual.execution import Function
+from nbguard.virtual.patches import Patches
 
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 
 
 def is_faking() -> bool:
     return torch._C._get_dispatch_mode(_FAKE) is not None
+
+
+def install(patches: Patches) -> None:
+    """A tensor that really claimed a CUDA device would abort the process, as soon as autograd asked for its stream."""
+    fake, wrap = FakeTensorConverter.from_real_tensor, Tensor._make_wrapper_subclass
+
+    def fake_on_host(*args: Any, **kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return fake(*args, **kwargs)
+
+    def wrap_on_host_only(*args: Any, **kwargs: Any) -> Any:
+        if _names_a_gpu(kwargs.get("device")):
+            raise NotImplementedError("virtual GPUs cannot hold a tensor subclass that wraps other tensors")
+        return wrap(*args, **kwargs)
+
+    patches.set(FakeTensorConverter, from_real_tensor=fake_on_host)
+    patches.set(Tensor, _make_wrapper_subclass=staticmethod(wrap_on_host_only))
 
 
 def call_on_host(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

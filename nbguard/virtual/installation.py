@@ -6,7 +6,7 @@ import importlib
 
 import torch
 
-from nbguard.virtual import calls, compilers, driver, libraries, parallel
+from nbguard.virtual import calls, compilers, driver, faking, libraries, parallel
 from nbguard.virtual.machine import machine
 from nbguard.virtual.patches import Patches
 from nbguard.virtual.settings import Settings
@@ -54,7 +54,7 @@ class Installation:
     def _install(self) -> None:
         self._patches.on_undo(machine.power_off)
         machine.configure(self.settings)
-        for part in (driver, parallel, compilers, libraries, calls):
+        for part in (driver, parallel, compilers, faking, libraries, calls):
             part.install(self._patches)
         if torch.cuda.device_count() != self.settings.count or not torch.accelerator.is_available():
             raise RuntimeError("torch.cuda does not see the devices")

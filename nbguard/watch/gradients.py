@@ -31,7 +31,7 @@ def gradient_totals(optimizer: Any) -> tuple[complex, list[Tensor]]:
                 continue
             if gradient.is_cpu:
                 on_cpu += gradient.sum().item()
-            elif type(gradient) is Tensor:  # a sharded gradient's norm would be a collective operation
+            elif type(gradient) is Tensor and not gradient.is_meta:  # a sharded one's norm is a collective operation
                 by_device[gradient.device].append(_values(gradient))
     return on_cpu, [_total_norm(gradients) for gradients in by_device.values()]
 
@@ -47,8 +47,16 @@ def with_non_finite_gradients(optimizer: Any) -> list[Tensor]:
 @dataclass
 class _Trail:
     parameter: Tensor
+    gradient: Tensor
     last_seen: Tensor
-    has_grown: bool = False  # whether a backward pass has run since the step
+    has_grown: bool = False  # whether a backward pass has added to it since the step
+
+    @property
+    def is_replaced(self) -> bool:
+        return self.parameter.grad is not self.gradient or self.gradient.shape != self.last_seen.shape
+
+    def is_unchanged(self) -> Tensor:
+        return (self.gradient == self.last_seen.to(self.gradient.device)).all()
 
 
 class CarriedGradients:
@@ -66,23 +74,27 @@ class CarriedGradients:
         if len(self._steps) > 100 or self._steps[id(optimizer)] >= STEPS_FOLLOWED:
             return
         self._steps[id(optimizer)] += 1
-        dense = [p for p in parameters_of(optimizer) if type(p.grad) is Tensor and not p.grad.is_sparse]
+        dense = [p for p in parameters_of(optimizer) if _is_dense(p.grad)]
         if dense:
             smallest = min(dense, key=Tensor.numel)
             assert smallest.grad is not None
-            self.trails[id(optimizer)] = _Trail(smallest, smallest.grad.detach().clone())
+            self.trails[id(optimizer)] = _Trail(smallest, smallest.grad, smallest.grad.detach().clone())
 
     def before_backward(self) -> None:
         for key, trail in list(self.trails.items()):
-            gradient = trail.parameter.grad
-            if gradient is None or not ((gradient == trail.last_seen).all() & gradient.any()):
+            if trail.is_replaced or not (trail.is_unchanged() & trail.gradient.any()):
                 del self.trails[key]
 
     def after_backward(self) -> None:
         for trail in self.trails.values():
-            assert trail.parameter.grad is not None
-            trail.last_seen, trail.has_grown = trail.parameter.grad.detach().clone(), True
+            if not trail.is_replaced:  # a hook may have stepped and cleared it meanwhile
+                trail.has_grown = trail.has_grown or not trail.is_unchanged()
+                trail.last_seen = trail.gradient.detach().clone()
 
     def are_carried(self, optimizer: Any) -> bool:
         trail = self.trails.get(id(optimizer))
-        return trail is not None and trail.has_grown and trail.parameter.grad is not None
+        return trail is not None and trail.has_grown and not trail.is_replaced
+
+
+def _is_dense(gradient: Tensor | None) -> bool:
+    return type(gradient) is Tensor and gradient.layout is torch.strided and not gradient.is_meta

@@ -26,8 +26,12 @@ def _cuda_autocast() -> torch.dtype | None:
 
 
 class ModelCalls:
-    def __init__(self, on_return: Callable[[ModelCall], None]) -> None:
-        self._on_return = on_return
+    def __init__(
+        self,
+        on_return: Callable[[ModelCall], None],
+        before_call_in_depth: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_return, self._before_call_in_depth = on_return, before_call_in_depth
         self._thread = _Thread()
         self._current: ModelCall | None = None
         self._wrapper_moment: Moment | None = None
@@ -37,7 +41,7 @@ class ModelCalls:
         self.lanes: list[Lane] = []
 
     def install(self, seams: Seams) -> None:
-        seams.wrap(nn.Module, "__call__", self._call, bypass=self._thread)
+        seams.wrap_module_calls(self._call, self._thread)
         seams.wrap(nn.DataParallel, "parallel_apply", self._apply_replicas)
 
     def wrapper_moment(self) -> Moment | None:
@@ -55,6 +59,8 @@ class ModelCalls:
         try:
             if thread.is_replica or not (module._modules or module._parameters):  # a loss is no model
                 return call(module, *args, **kwargs)
+            if self.is_in_depth:
+                self._before_call_in_depth()
             current = self._current = ModelCall(module, args, kwargs, torch.is_grad_enabled(), _cuda_autocast())
             output = call(module, *args, **kwargs)
         finally:

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.nn.parameter import is_lazy
 from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler, dataloader
 
 from nbguard.report import Finding
@@ -30,6 +30,7 @@ from nbguard.watch.forecast import Examine, forecast
 from nbguard.watch.gradients import CarriedGradients, gradient_totals, parameters_of, with_non_finite_gradients
 from nbguard.watch.model_calls import ModelCalls
 from nbguard.watch.seams import Function, Seams
+from nbguard.watch.step_hooks import StepHooks
 from nbguard.watch.tally import Tally
 from nbguard.watch.values import Suspect, ValueGuard, read_sums
 
@@ -38,8 +39,10 @@ logger = logging.getLogger("nbguard")
 REDRAW_SECONDS = 0.5
 MOST_CALLS = 16  # kept of one step
 MOST_FORECASTS = 6
+MOST_WEIGHTS = 10_000
 
 _is_tracing, _transform = torch._C._is_tracing, torch._C._functorch.peek_interpreter_stack
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 @dataclass
@@ -64,11 +67,12 @@ class WatchedRun:
         self._is_capturing = False
         self._seams = Seams(self._is_paused, host.namespace)
         self._deep_seams = Seams(self._is_paused, host.namespace)
-        self._calls = ModelCalls(self._model_returned)
+        self._calls = ModelCalls(self._model_returned, self._release_stale_graphs)
         self._values = ValueGuard(self._bad_value, self._calls.wrapper_moment)
         self._carried = CarriedGradients()
         self._step = Observed(1, is_in_depth=True)
         self._losses: list[Tensor] = []
+        self._shapes_in_graphs: list[tuple[Tensor, torch.Size]] = []
         self._unscaled: Tensor | None = None
         self._backward_depth = 0
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -88,8 +92,7 @@ class WatchedRun:
         seams.wrap(torch.amp.GradScaler, "update", self._scaler_updated)
         seams.wrap(torch.cuda.CUDAGraph, "capture_begin", self._capture)
         seams.enter_context(Seams(lambda: False)).wrap(torch.cuda.CUDAGraph, "capture_end", self._end_capture)
-        seams.callback(register_optimizer_step_pre_hook(self._before_step).remove)
-        seams.callback(register_optimizer_step_post_hook(self._after_step).remove)
+        StepHooks(self._check_step, self._after_step, self._is_paused).install(seams)
         seams.enter_context(self._deep_seams)
         trace_calls(self._deep_seams, lambda: self._step.traced, self._calls.wrapper_moment)
 
@@ -107,9 +110,12 @@ class WatchedRun:
         return bool(self._calls.lanes and (self.tally.batches or self.tally.steps or self._losses))
 
     def _is_paused(self) -> bool:
-        """Other threads may belong to another cell. A trace would record our work, and `vmap` hides its values."""
-        is_elsewhere = get_ident() != self._thread and not self._calls.running_wrappers
-        return bool(self._is_examining or self._is_capturing or is_elsewhere or _is_tracing() or _transform())
+        if self._is_examining or self._is_capturing:
+            return True
+        if get_ident() != self._thread and not self._calls.running_wrappers:
+            return True  # the thread may belong to another cell
+        # These would record or count the guard's own operations, or have no values to read.
+        return bool(_is_tracing() or _transform() or _dispatch_modes())
 
     def _capture(self, begin: Function, *args: Any, **kwargs: Any) -> None:
         """While a CUDA graph is captured, no value can be read."""
@@ -148,10 +154,19 @@ class WatchedRun:
             self._passes_seen.add(identity)
             self._wants_forecast = self._calls.is_in_depth = True
 
+    def _release_stale_graphs(self) -> None:
+        """While a graph lives, autograd expects its weights to keep their shapes."""
+        if any(weight.shape != shape for weight, shape in self._shapes_in_graphs):
+            self._step.traced, self._step.loss_nodes, self._shapes_in_graphs = [], [], []
+
     def _model_returned(self, call: ModelCall) -> None:
         self._values.read_if_urgent()
         if len(self._step.calls) < MOST_CALLS:
             self._step.calls.append(call)
+        if self._step.is_in_depth and call.with_gradients and len(self._shapes_in_graphs) < MOST_WEIGHTS:
+            self._shapes_in_graphs += [
+                (weight, weight.shape) for weight in call.model.parameters() if not is_lazy(weight)
+            ]
         if self._wants_forecast and call.moment and call.rows:
             self._wants_forecast, self._to_forecast = False, call
             self._calls.is_in_depth = self._step.is_in_depth
@@ -166,7 +181,7 @@ class WatchedRun:
         if self._backward_depth:  # gradient checkpointing runs backward passes of its own
             return backward(tensors, *args, **kwargs)
         step, loss, self._unscaled = self._step, tensors if self._unscaled is None else self._unscaled, None
-        if isinstance(loss, Tensor) and loss.numel() == 1:
+        if isinstance(loss, Tensor) and loss.numel() == 1 and loss.is_floating_point() and not loss.is_meta:
             self._losses = [*self._losses[-MOST_CALLS:], loss.detach()] if step.has_run_backward else [loss.detach()]
             if step.is_in_depth and isinstance(tensors, Tensor):
                 step.loss_nodes.append(tensors.grad_fn)
@@ -186,26 +201,6 @@ class WatchedRun:
         if step.is_in_depth and len(step.loss_nodes) > 4 * MOST_CALLS:  # the weights are updated by hand
             self._end_depth()
         return None
-
-    def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if torch.compiler.is_compiling() or self._is_paused():
-            return None
-        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
-        if not callable(closure):
-            self._check_step(optimizer)
-            return None
-
-        # Lightning and LBFGS run the forward and backward passes inside the step.
-        def closure_then_check() -> Any:
-            result = closure()
-            self._check_step(optimizer)
-            return result
-
-        return (
-            (args, {**kwargs, "closure": closure_then_check})
-            if len(args) < 2
-            else ((args[0], closure_then_check), kwargs)
-        )
 
     def _scaler_updated(self, update: Function, *args: Any, **kwargs: Any) -> None:
         if self._step.has_run_backward:  # the scaler skipped this step
@@ -250,9 +245,7 @@ class WatchedRun:
         if self._to_forecast:
             self._look_ahead()
 
-    def _after_step(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
-        if torch.compiler.is_compiling() or self._is_paused():
-            return
+    def _after_step(self, optimizer: Any) -> None:
         if self._step.is_in_depth:
             self._end_depth()
         if self._step.optimizer is optimizer:  # a subclass's step may call its base's, which is the same step
@@ -265,7 +258,7 @@ class WatchedRun:
     def _end_depth(self) -> None:
         self._deep_seams.close()
         self._step.is_in_depth = False
-        self._step.traced, self._step.loss_nodes = [], []
+        self._step.traced, self._step.loss_nodes, self._shapes_in_graphs = [], [], []
         self._calls.is_in_depth = self._wants_forecast
 
     def _redraw(self) -> None:

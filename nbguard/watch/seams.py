@@ -5,12 +5,13 @@ import inspect
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.jit import _builtins as script_builtins
-from torch.nn import functional
+from torch.nn import Module, functional
 
 Function = Callable[..., Any]
 _ABSENT = object()
@@ -22,9 +23,6 @@ class Bypass(threading.local):
     is_on = False
 
 
-_NO_BYPASS = Bypass()
-
-
 class Seams(ExitStack):
     """Closing it puts every function back. A wrapper that someone kept hold of then does nothing of its own."""
 
@@ -33,21 +31,38 @@ class Seams(ExitStack):
         self._is_paused, self._namespace, self._is_open = is_paused, namespace, True
         self.callback(setattr, self, "_is_open", False)
 
-    def wrap(self, owner: Any, name: str, around: Function, *, bypass: Bypass = _NO_BYPASS) -> None:
+    def wrap(self, owner: Any, name: str, around: Function) -> None:
         """Calls of `owner.name` become `around(original, *args, **kwargs)`."""
         original = getattr(owner, name)
         if owner is functional and isinstance(original, FunctionType) and _is_plain(original):
             self._divert(_diversion_of(original), around)
         else:
-            self._replace(owner, name, around, bypass)
+            self._replace(owner, name, self._wrapper(original, around))
 
-    def _wrapper(self, original: Function, around: Function, bypass: Bypass = _NO_BYPASS) -> Function:
+    def wrap_module_calls(self, around: Function, bypass: Bypass) -> None:
+        original, seams = Module.__call__, self
+
+        @functools.wraps(original)
+        def call(self: Module, *args: Any, **kwargs: Any) -> Any:  # torch's profiler reads the module from `self`
+            if is_dynamo_compiling():
+                return original(self, *args, **kwargs)
+            try:
+                if bypass.is_on or not seams._is_open or seams._is_paused() or is_compiling():
+                    return original(self, *args, **kwargs)
+                return around(original, self, *args, **kwargs)
+            except BaseException as error:
+                _hide_own_frames(error)
+                raise
+
+        self._replace(Module, "__call__", call)
+
+    def _wrapper(self, original: Function, around: Function) -> Function:
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
                 return original(*args, **kwargs)
             try:
-                if bypass.is_on or not self._is_open or self._is_paused() or is_compiling():
+                if not self._is_open or self._is_paused() or is_compiling():
                     return original(*args, **kwargs)
                 return around(original, *args, **kwargs)
             except BaseException as error:
@@ -67,10 +82,11 @@ class Seams(ExitStack):
         diversion.lead_to(wrapper)
         self.callback(restore)
 
-    def _replace(self, owner: Any, name: str, around: Function, bypass: Bypass) -> None:
+    def _replace(self, owner: Any, name: str, wrapper: Any) -> None:
         original, own = getattr(owner, name), vars(owner).get(name, _ABSENT)
-        wrapper = self._wrapper(original, around, bypass)
-        if isinstance(owner, ModuleType) and inspect.isbuiltin(original):
+        if owner is Tensor:
+            wrapper = _TensorMethod(original, wrapper)
+        elif isinstance(owner, ModuleType) and inspect.isbuiltin(original):
             wrapper = _Builtin(original, wrapper)
             if operator := script_builtins._find_builtin(original):
                 script_builtins._register_builtin(wrapper, operator)
@@ -82,7 +98,7 @@ class Seams(ExitStack):
             self._rename(wrapper, original)
 
         setattr(owner, name, wrapper)
-        self._rename(original, wrapper)
+        self._rename(original, getattr(owner, name))
         self.callback(restore)
 
     def _rename(self, old: Function, new: Function) -> None:
@@ -142,6 +158,24 @@ class _Builtin:
 
     def __reduce__(self) -> Any:
         return self._original.__reduce__()
+
+    # Tensor subclasses and `torch.fx` keep tables of torch's functions, made before the guard or under it.
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._original == getattr(other, "_original", other))
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+
+class _TensorMethod:
+    """Tensors get the wrapper. The class still shows the original, which `__torch_function__` and pickle go by."""
+
+    def __init__(self, original: Function, wrapper: Function) -> None:
+        self._original, self._wrapper = original, wrapper
+
+    def __get__(self, tensor: Tensor | None, kind: type | None = None) -> Function:
+        return self._original if tensor is None else MethodType(self._wrapper, tensor)
 
 
 def _is_plain(function: FunctionType) -> bool:

@@ -11,8 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
-from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional
 
 from nbguard.scene.lookups import Lookup
@@ -71,8 +69,16 @@ def _is_no_probability(values: Tensor) -> Tensor:
     return ~((values >= 0) & (values <= 1))
 
 
+def _halved_at(values: Tensor, bad: Tensor) -> Tensor:
+    """Saves nothing for backward: checkpointing counts what is saved, and recomputes in an unwatched thread."""
+    harmless = values.clone()
+    with torch.no_grad():
+        harmless.masked_fill_(bad, 0.5)
+    return harmless
+
+
 def _is_on_gpu(values: Any) -> bool:
-    return isinstance(values, Tensor) and values.is_cuda and not isinstance(values, FakeTensor)
+    return isinstance(values, Tensor) and values.is_cuda
 
 
 def _are_indices(values: Any) -> bool:
@@ -116,12 +122,15 @@ class ValueGuard:
         is_plain = _are_indices(index) and isinstance(source, Tensor) and not source.is_nested and type(dim) is int
         if not (is_plain and -source.dim() <= dim < source.dim() and source.numel()):
             return gather(*args, **kwargs)
-        bad = _outside(index, source.shape[dim])
+        # An index is often expanded over a wide dimension, which a plain copy would fill in.
+        stored = index[tuple(slice(None if stride else 1) for stride in index.stride())]
+        bad = _outside(stored, source.shape[dim])
+        harmless = stored.masked_fill(bad, 0).expand(index.shape)
         if "index" in kwargs:
-            result = gather(*args, **{**kwargs, "index": index.masked_fill(bad, 0)})
+            result = gather(*args, **{**kwargs, "index": harmless})
         else:
-            result = gather(*args[:2], index.masked_fill(bad, 0), *args[3:], **kwargs)
-        self._note(Suspect(bad.any(), _Gather(index, dim % source.dim(), source.shape[dim]), Moment.now()))
+            result = gather(*args[:2], harmless, *args[3:], **kwargs)
+        self._note(Suspect(bad.any(), _Gather(stored, dim % source.dim(), source.shape[dim]), Moment.now()))
         return result
 
     def _class_loss(self, loss: Function, input: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
@@ -138,10 +147,7 @@ class ValueGuard:
         if not all(_is_on_gpu(one) and one.is_floating_point() for one in (input, target)):
             return loss(input, target, *args, **kwargs)
         bad_input, bad_target = _is_no_probability(input), _is_no_probability(target)
-        # Gradient checkpointing counts the tensors that are saved, and runs this code again in an unwatched thread.
-        with saved_tensors_hooks(lambda mask: mask, lambda mask: mask):
-            harmless = input.masked_fill(bad_input, 0.5), target.masked_fill(bad_target, 0.5)
-        result = loss(*harmless, *args, **kwargs)
+        result = loss(_halved_at(input, bad_input), _halved_at(target, bad_target), *args, **kwargs)
         call = LossCall(loss.__name__, tuple(input.shape), target.detach(), input.detach())
         self._note(Suspect(bad_input.any() | bad_target.any().to(input.device), call, Moment.now()))
         return result

@@ -71,12 +71,13 @@ def test_the_sliders_redraw_the_picture(page, server):
     expect(cell.locator(".nbg-split:visible")).to_have_count(1)
     expect(picture.locator("table .nbg-short")).to_have_count(1)
 
-    cell.get_by_role("slider").nth(0).press("ArrowRight")
+    handles = cell.locator("[role=slider], .ui-slider-handle")  # in ipywidgets 8, and in 7
+    handles.nth(0).press("ArrowRight")
     await_text(picture, "42 rows")
     expect(picture.locator("table .nbg-short")).to_have_count(0)
-    cell.get_by_role("slider").nth(2).press("ArrowRight")
+    handles.nth(2).press("ArrowRight")
     expect(picture.locator("tbody tr")).to_have_count(3, timeout=PATIENCE_MS)
-    cell.get_by_role("slider").nth(1).press("ArrowLeft")
+    handles.nth(1).press("ArrowLeft")
     await_text(picture, "batches of 15")
     cell.get_by_label("drop_last", exact=True).check()
     expect(picture.locator("table .nbg-dropped")).to_have_count(3, timeout=PATIENCE_MS)

@@ -164,6 +164,14 @@ def test_fake_tensors_probe_a_model_on_a_gpu():
     assert output.shape == (6, 5) and torch.cuda.max_memory_allocated() <= allocated + 512
 
 
+def test_what_would_abort_the_process_is_exported_on_the_host_or_refused():
+    virtual.enable(1)
+    model, rows = nn.Linear(2, 1).cuda(), torch.ones(3, 2).cuda()
+    assert torch.equal(torch.export.export(model, (rows,)).module()(rows), model(rows))
+    with pytest.warns(UserWarning, match="prototype"), pytest.raises(NotImplementedError, match="virtual GPUs"):
+        torch.masked.masked_tensor(rows, rows > 0, requires_grad=True)
+
+
 def in_fork(function):
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)

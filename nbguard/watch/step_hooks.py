@@ -1,0 +1,60 @@
+"""Call back when an optimizer's gradients are final, and again when it has applied them."""
+
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from torch import nn
+from torch.compiler import is_compiling
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class StepHooks:
+    def __init__(
+        self, before: Callable[[Any], None], after: Callable[[Any], None], is_paused: Callable[[], bool]
+    ) -> None:
+        self._before, self._after, self._is_paused = before, after, is_paused
+        self._own_hooks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+    def install(self, undo: ExitStack) -> None:
+        undo.enter_context(register_optimizer_step_pre_hook(self._on_any_step))
+        undo.enter_context(register_optimizer_step_post_hook(self._stepped))
+        undo.callback(self._remove_own_hooks)
+
+    def _remove_own_hooks(self) -> None:
+        for handle in self._own_hooks.values():
+            handle.remove()
+
+    def _on_any_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments | None:
+        if is_compiling() or not optimizer._optimizer_step_pre_hooks:
+            return self._on_step(optimizer, args, kwargs)
+        # An optimizer's own hooks run after this one, and may clip or clean the gradients. So queue up behind them.
+        if optimizer not in self._own_hooks:
+            self._own_hooks[optimizer] = optimizer.register_step_pre_hook(self._on_step)
+        optimizer._optimizer_step_pre_hooks.move_to_end(self._own_hooks[optimizer].id)
+        return None
+
+    def _on_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments | None:
+        if is_compiling() or self._is_paused():
+            return None
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if not callable(closure) or isinstance(closure, nn.Module):
+            self._before(optimizer)
+            return None
+
+        # Lightning and LBFGS run the forward and backward passes inside the step.
+        def closure_then_check(*closure_args: Any, **closure_kwargs: Any) -> Any:
+            result = closure(*closure_args, **closure_kwargs)
+            self._before(optimizer)
+            return result
+
+        if len(args) > 1:
+            return (args[0], closure_then_check, *args[2:]), kwargs
+        return args, {**kwargs, "closure": closure_then_check}
+
+    def _stepped(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
+        if not (is_compiling() or self._is_paused()):
+            self._after(optimizer)
