@@ -69,7 +69,9 @@ def _grad(function: Function, outputs: Any, inputs: Any, *args: Any, **kwargs: A
 
 
 def _delivered(gradient: Tensor | None, gpu: Gpu | None) -> Tensor | None:
-    return gradient if gradient is None or (gpu is not None and not gpu.attached) else transfer(gradient, gpu)
+    if gradient is None or gradient.is_meta or (gpu is not None and not gpu.attached):
+        return gradient
+    return transfer(gradient, gpu)
 
 
 def install(patches: Patches, mode: TorchFunctionMode) -> None:
