@@ -11,6 +11,7 @@ EVERY_CASE = find_cases(CASES)
 PLAIN = [case for case in EVERY_CASE if not case.header.get("guard")]
 QUIET = find_cases(CASES / "quiet")
 FOUNDING = find_cases(CASES / "founding")
+MEMORY = find_cases(CASES / "memory")
 
 
 def named(cases):
@@ -31,7 +32,7 @@ def test_case(case):
     play(case, every_patch=case in FOUNDING)
 
 
-@named([case for case in EVERY_CASE if case.header.get("guard") or case in FOUNDING or case in QUIET])
+@named([case for case in EVERY_CASE if case.header.get("guard") or case in FOUNDING + QUIET + MEMORY])
 def test_case_under_guard(case):
     play(case, guarded=True, fresh=bool(case.header.get("guard")))
 

@@ -39,8 +39,9 @@ class TracedCall:
     shapes: tuple[tuple[int, ...], ...]  # of its tensor operands
     needs_gradient: tuple[bool, ...]
     moment: Moment
-    node: Any  # what made its result, in the autograd graph
-    input_node: Any  # what made its first operand
+    # In the autograd graph, once the call is known to lead to a loss:
+    node: Any = None  # what made its result
+    input_node: Any = None  # what made its first operand
     module: nn.Module | None = None  # the layer that called it, if one did so directly
 
 

@@ -4,6 +4,7 @@ A `TorchFunctionMode` would see more, but its mere presence sends attention laye
 """
 
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from nbguard.scene.observed import TracedCall
 from nbguard.watch.seams import Function, Seams
 
 MOST_CALLS = 2000
+_MARKS = "nbguard"
 LOSSES = ("cross_entropy", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
 
 
@@ -41,10 +43,11 @@ def trace_calls(seams: Seams, found: Callable[[], list[TracedCall]], outer: Call
             shapes,
             tuple(operand.requires_grad for operand in operands),
             moment.inside(wrapper_call) if wrapper_call else moment,
-            result.grad_fn,
-            operands[0].grad_fn,
-            layer if isinstance(layer, nn.Module) else None,
+            module=layer if isinstance(layer, nn.Module) else None,
         )
+        for role, node in (("node", result.grad_fn), ("input_node", operands[0].grad_fn)):
+            if node is not None:
+                node.metadata.setdefault(_MARKS, []).append((weakref.ref(traced), role))
         found().append(traced)
         return result
 
@@ -53,3 +56,17 @@ def trace_calls(seams: Seams, found: Callable[[], list[TracedCall]], outer: Call
     seams.wrap(torch, "softmax", record)
     seams.wrap(Tensor, "softmax", record)
     seams.wrap(Tensor, "__sub__", record)
+
+
+def attach_nodes(root: Any) -> None:
+    """Give the calls that lead to a loss their nodes. Any sooner, a call would keep a graph's activations alive."""
+    pending, seen = [root], set()
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen or not node.next_functions:
+            continue
+        seen.add(node)
+        for reference, role in node.metadata.pop(_MARKS, ()):
+            if traced := reference():
+                setattr(traced, role, node)
+        pending += [earlier for earlier, _ in node.next_functions]

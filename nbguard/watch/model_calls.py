@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from nbguard.report.status import NamedShapes
 from nbguard.scene.moments import Moment
@@ -14,6 +15,7 @@ from nbguard.watch.seams import Bypass, Function, Seams
 
 Lane = tuple[str, int | None, NamedShapes, NamedShapes]  # a device, its rows, and the shapes that went in and came out
 MOST_SHAPES = 6
+MOST_VALUES_HELD = 4_000_000
 
 
 class _Thread(Bypass):
@@ -87,6 +89,17 @@ class ModelCalls:
         if self.wants_lanes:
             self.lanes, self.wants_lanes = list(map(_lane, inputs, kwargs, outputs)), False
         return outputs
+
+
+def lighten(calls: list[ModelCall]) -> None:
+    """Keep the inputs of a step's calls from filling a GPU: hold none with its graph, and let the oldest go."""
+    newest, held = calls[-1], 0
+    if any(tensor.grad_fn for tensor in tensors([newest.args, newest.kwargs]).values()):
+        newest.args, newest.kwargs = tree_map_only(Tensor, Tensor.detach, (newest.args, newest.kwargs))
+    for call in reversed(calls[:-1]):
+        held += sum(tensor.numel() for tensor in tensors([call.args, call.kwargs]).values())
+        if held > MOST_VALUES_HELD:
+            call.args, call.kwargs = (), dict.fromkeys(call.kwargs)
 
 
 def _shapes(value: Any, whole: str) -> NamedShapes:

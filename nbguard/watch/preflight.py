@@ -22,7 +22,7 @@ from nbguard.scene.rows import row_count
 from nbguard.scene.thread_errors import keep_thread_errors
 from nbguard.scene.views import parts_of
 from nbguard.settings import settings
-from nbguard.watch.first_step import trace_calls
+from nbguard.watch.first_step import attach_nodes, trace_calls
 from nbguard.watch.forecast import Examine
 from nbguard.watch.model_calls import ModelCalls
 from nbguard.watch.seams import Seams
@@ -150,6 +150,7 @@ class Preflight:
         if in_depth:
             if isinstance(loss, torch.Tensor):
                 step.loss, step.loss_nodes = float(loss.detach().mean()), [loss.grad_fn]
+                attach_nodes(loss.grad_fn)
             self.findings += self.examine(subject.scene(stage, [], None).with_observed(step))
         return True
 

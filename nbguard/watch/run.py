@@ -25,10 +25,10 @@ from nbguard.scene.notebook import Notebook
 from nbguard.scene.observed import ModelCall, Observed
 from nbguard.scene.scene import Scene
 from nbguard.scene.schedule import planned_work
-from nbguard.watch.first_step import trace_calls
+from nbguard.watch.first_step import attach_nodes, trace_calls
 from nbguard.watch.forecast import Examine, forecast
 from nbguard.watch.gradients import CarriedGradients, gradient_totals, parameters_of, with_non_finite_gradients
-from nbguard.watch.model_calls import ModelCalls
+from nbguard.watch.model_calls import ModelCalls, lighten
 from nbguard.watch.seams import Function, Seams
 from nbguard.watch.step_hooks import StepHooks
 from nbguard.watch.tally import Tally
@@ -99,8 +99,14 @@ class WatchedRun:
     def finish(self, *, has_failed: bool) -> None:
         """Remove every hook. A bad value in the last batch still stops the cell: no result may rest on one unseen."""
         self._seams.close()
-        if not has_failed:
-            self._values.read()
+        try:
+            if not has_failed:
+                self._values.read()
+        finally:  # a traceback can keep this object alive
+            self._step, self._losses, self._shapes_in_graphs = Observed(self._step.step), [], []
+            self._to_forecast = self._unscaled = None
+            self._values.unread.clear()
+            self._carried.trails.clear()
 
     def status(self, state: RunState) -> RunStatus:
         return self.tally.status(self._calls.lanes, tuple(found.title for found in self.warnings.values()), state)
@@ -163,6 +169,8 @@ class WatchedRun:
         self._values.read_if_urgent()
         if len(self._step.calls) < MOST_CALLS:
             self._step.calls.append(call)
+            if len(self._step.calls) > 1:
+                lighten(self._step.calls)
         if self._step.is_in_depth and call.with_gradients and len(self._shapes_in_graphs) < MOST_WEIGHTS:
             self._shapes_in_graphs += [
                 (weight, weight.shape) for weight in call.model.parameters() if not is_lazy(weight)
@@ -185,6 +193,10 @@ class WatchedRun:
             self._losses = [*self._losses[-MOST_CALLS:], loss.detach()] if step.has_run_backward else [loss.detach()]
             if step.is_in_depth and isinstance(tensors, Tensor):
                 step.loss_nodes.append(tensors.grad_fn)
+        if step.traced:
+            with self._examining():
+                for root in tensors if isinstance(tensors, list | tuple) else [tensors]:
+                    attach_nodes(getattr(root, "grad_fn", None))
         step.has_run_backward = True
         if self._has_new_batch and self.tally.steps:  # evaluation batches are no part of the training's progress
             self.tally.batches += 1

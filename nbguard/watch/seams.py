@@ -4,7 +4,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -52,6 +52,7 @@ class Seams(ExitStack):
                 return around(original, self, *args, **kwargs)
             except BaseException as error:
                 _hide_own_frames(error)
+                del self, args, kwargs
                 raise
 
         self._replace(Module, "__call__", call)
@@ -67,6 +68,7 @@ class Seams(ExitStack):
                 return around(original, *args, **kwargs)
             except BaseException as error:
                 _hide_own_frames(error)
+                del args, kwargs
                 raise
 
         return wrapper
@@ -139,6 +141,7 @@ def _diverted(*args: Any, **kwargs: Any) -> Any:
         return choose()(*args, **kwargs)
     except BaseException as error:
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        del args, kwargs
         raise
 
 
@@ -154,6 +157,7 @@ class _Builtin:
             return self._call(*args, **kwargs)
         except BaseException as error:
             _hide_own_frames(error)
+            del args, kwargs
             raise
 
     def __reduce__(self) -> Any:
@@ -184,8 +188,14 @@ def _is_plain(function: FunctionType) -> bool:
 
 
 def _hide_own_frames(error: BaseException) -> None:
-    """The user's traceback should read as it does unwatched."""
+    """The user's traceback should read as it does unwatched, and pin no more.
+
+    The frames that stay still point back at these, where `traceback.clear_frames` does not reach. So they are cleared
+    here, and the caller, whose own is still running, deletes its tensors.
+    """
     entry = error.__traceback__
     while entry is not None and entry.tb_frame.f_globals.get("__package__") == __package__:
+        with suppress(RuntimeError):
+            entry.tb_frame.clear()
         entry = entry.tb_next
     error.__traceback__ = entry

@@ -16,6 +16,7 @@ from torch.nn import functional
 from nbguard.scene.lookups import Lookup
 from nbguard.scene.losses import CLASS_LOSSES, LossCall
 from nbguard.scene.moments import Moment
+from nbguard.watch.model_calls import MOST_VALUES_HELD
 from nbguard.watch.seams import Function, Seams
 
 MOST_UNREAD = 256
@@ -35,6 +36,11 @@ class Suspect:
     is_bad: Tensor
     evidence: Lookup | LossCall | _Gather
     moment: Moment
+
+    @property
+    def values_held(self) -> int:
+        parts = vars(self.evidence).items()
+        return sum(part.numel() for name, part in parts if isinstance(part, Tensor) and name != "weight")
 
     def as_evidence(self) -> dict[str, object]:
         """Under the name by which a scene knows it."""
@@ -181,6 +187,9 @@ class ValueGuard:
             self._on_fault(next(filter(Suspect.as_evidence, bad), bad[0]))  # a table or a loss tells more than a gather
 
     def new_batch(self) -> None:
+        """Over many accumulated batches, the evidence itself would fill the GPU."""
+        if self.unread and sum(suspect.values_held for suspect in self.unread) > MOST_VALUES_HELD:
+            self.read()
         self._since_batch.clear()
 
     def stepped(self) -> None:

@@ -156,6 +156,31 @@ def test_the_guard_changes_nothing(session, name):
         assert [finding.title for finding in session.findings if finding.severity != "note"] == []
 
 
+PEAKS = {
+    "forward passes that reach no backward pass": """
+for part in range(40):
+    result = F.cross_entropy(head(wide(torch.randn(1024, 4).cuda())), labels).item()""",
+    "large batches, accumulated": """
+for part in range(12):
+    image_model(torch.randn(5, 1_000_000).cuda()).sum().backward()""",
+}
+
+
+@pytest.mark.parametrize("name", PEAKS)
+@in_own_kernel(gpus=1)
+def test_the_guard_holds_no_more_than_about_one_batch(session, name):
+    peaks = []
+    session.must(
+        f"device = 'cuda'{PRELUDE}labels, head = torch.randint(3, (1024,)).cuda(), nn.Linear(512, 3).cuda()\n"
+        "wide, image_model = nn.Sequential(nn.Linear(4, 512), nn.Tanh()).cuda(), nn.Linear(1_000_000, 1).cuda()"
+    )
+    for header in ("", "%%guard --no-panel"):
+        session.must("torch.cuda.reset_peak_memory_stats()")
+        session.must(header + PEAKS[name])
+        peaks.append(session["torch.cuda.max_memory_allocated()"])
+    assert peaks[1] < 2 * peaks[0]
+
+
 @in_own_kernel()
 def test_an_expanded_index_takes_no_memory_under_the_guard(session):
     session.must("%nbguard gpus 1 --memory 40MiB\nimport torch")

@@ -16,6 +16,7 @@ from nbguard.rules.indices._positions import Overrun, position_tables
 from nbguard.scene.batch_fields import ANY_PART, origin_of, value_at
 from nbguard.scene.columns import Column, Hits, as_stored, columns, counterparts, delivered_columns
 from nbguard.scene.lookups import Lookup, Table, all_tables, token_tables
+from nbguard.scene.nested import tensors
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site, loops_around
 from nbguard.scene.whereabouts import closing, field_name, row_facts, where
@@ -130,7 +131,16 @@ class FedTable:
             return code(field_name(self.scene, self.column))
         if self.calls:
             return code(self.calls[0][0].at(self.calls[0][0].node.args[0]).text)
+        if self.owner and self.owner.config.is_encoder_decoder:  # both halves read one table
+            return code(key) if (key := self._key_in_batch()) else "`input_ids` or `decoder_input_ids`"
         return "`token_type_ids`" if self.is_for_segments else "`input_ids`" if self.owner else "the batch"
+
+    def _key_in_batch(self) -> str | None:
+        if self.lookup is None or self.scene.device_is_lost:
+            return None
+        held = (item for _, value in self.scene.mentioned for item in tensors(value).items())
+        inputs = ((keys[-1], ids) for keys, ids in held if keys and str(keys[-1]).endswith("input_ids"))
+        return next((str(key) for key, ids in inputs if ids.cpu().equal(self.lookup.ids.cpu())), None)
 
     def finding(self, title: str, cause: str, patches: tuple[Patch, ...], advice: str) -> Finding:
         """`advice` is for want of a patch."""

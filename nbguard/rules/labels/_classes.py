@@ -14,12 +14,13 @@ from torch import nn
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, listed
 from nbguard.scene.batch_fields import origin_of, value_at
-from nbguard.scene.columns import Column, Hits, as_stored, columns, counterparts, delivered_columns
+from nbguard.scene.columns import Column, Hits, as_stored, collator_of, columns, counterparts, delivered_columns
 from nbguard.scene.kinds import is_a, is_tensor
 from nbguard.scene.loss_sites import LossSite, ignored_by, loss_sites
 from nbguard.scene.losses import CLASS_LOSSES, PROBABILITY_LOSSES, LossCall
 from nbguard.scene.scene import Scene
 from nbguard.scene.slabs import as_array
+from nbguard.scene.source import Site
 from nbguard.scene.whereabouts import closing, field_name, row_facts, where
 
 WHITE = 255
@@ -91,9 +92,18 @@ class Labels:
         return found if found and found.count else None
 
     @cached_property
+    def padding_value(self) -> Site | None:
+        """Where the user's collator pads with the one negative label that has no class."""
+        pads = (call for site in self.scene.definitions(collator_of(self.scene)) for call in site.calls("pad_sequence"))
+        values = filter(None, (call.argument("padding_value", 2) for call in pads))
+        found = [value for value in values if [value_at(self.scene, value)] == self.strays and self.strays[0] < 0]
+        return found[0] if len(found) == 1 else None
+
+    @cached_property
     def interpretation(self) -> Meaning:
         if self.column is None and not (self.site and origin_of(self.scene, self.site.target)):
-            return Meaning.UNKNOWN  # the code may have made these values out of sound ones
+            # The code may have made these values out of sound ones.
+            return Meaning.UNLABELLED if self.padding_value else Meaning.UNKNOWN
         return self._as_other_numbers() or self._as_marker() or self._as_more_classes() or Meaning.UNKNOWN
 
     def _as_other_numbers(self) -> Meaning | None:

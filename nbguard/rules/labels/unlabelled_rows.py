@@ -10,8 +10,12 @@ For padding, or single tokens, pass `ignore_index=-1` instead. Do not add 1 to a
 labels are right as they are, and the unlabelled rows would be trained as a class.
 """
 
-from nbguard.patching.errors import attempts, first_of
-from nbguard.report import Finding
+import ast
+
+from nbguard.patching.errors import CannotPatch, attempts, first_of
+from nbguard.patching.next_cell import NextCell
+from nbguard.patching.trainers import starting_again
+from nbguard.report import Finding, Patch
 from nbguard.rules.labels._classes import Labels, Meaning
 from nbguard.rules.labels._patches import ignore, leave_out
 from nbguard.scene.scene import Scene
@@ -24,10 +28,24 @@ def check(scene: Scene) -> Finding | None:
     [marker] = labels.strays
     what = "rows" if labels.column and not labels.is_per_item else "positions"
     skips = "" if labels.ignored is None else f" The loss skips only {labels.ignored}, its `ignore_index`."
-    patch = first_of(lambda: leave_out(labels), lambda: ignore(labels))
+    patch = first_of(lambda: leave_out(labels), lambda: ignore(labels), lambda: _pad_with_ignored(labels))
     return labels.finding(
         f"unlabelled {what} carry the label {marker}, which is no class",
-        f"{labels.field} uses {marker} for {what} with no label, and its other labels fit: {labels.accepted}.{skips}",
+        f"In {labels.field}, {marker} stands for {what} with no label. The other labels fit: {labels.accepted}.{skips}",
         attempts(lambda: patch),
         f"Leave out the {what} where {labels.field} is {marker}, or give the loss `ignore_index={marker}`.",
     )
+
+
+def _pad_with_ignored(labels: Labels) -> Patch:
+    """For a loss inside a library's model, whose `ignore_index` is out of reach."""
+    padding, cell = labels.padding_value, NextCell(labels.scene)
+    if padding is None or labels.ignored is None:
+        raise CannotPatch("no collator pads with it")
+    cells = (source.root for source in labels.scene.notebook.cells)
+    tests = (test for part in (padding.scope, *labels.scene.running_code, *cells) for test in part.find(ast.Compare))
+    if any(padding.text in test.text or str(labels.strays[0]) in test.text for test in tests):
+        raise CannotPatch("other code looks for the old value")
+    cell.replace(padding, str(labels.ignored))
+    effect = f"The loss skips the padding. {starting_again(cell)}"
+    return cell.patch(f"Pad the labels with {labels.ignored}", safety="safe", effect=effect, checked=None)

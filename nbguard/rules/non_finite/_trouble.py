@@ -56,7 +56,9 @@ class Trouble:
             return "too few frames"
         if origin is None or origin.is_from_data:
             return "missing value" if self.missing_values else "other"
-        if self.starts_at_missing_value and not origin.in_backward:  # an infinity that became NaN on its way
+        was_handed_infinity = origin.first_input is not None and bool(origin.first_input.isinf().any())
+        is_from_infinity = self.starts_at_missing_value or (was_handed_infinity and self.missing_values)
+        if is_from_infinity and not origin.in_backward:  # it became NaN on its way
             return "missing value"
         if origin.operation.name in (*_AVERAGING, *_DIVIDING) and self.empty_rows:
             return "empty row"
@@ -71,7 +73,13 @@ class Trouble:
         values, name = origin.first_input[origin.faulty], origin.operation.name
         if name in (*ROOTS, *LOGARITHMS) and (values == 0).all():
             return 0.0
+        if name in (*ROOTS, *LOGARITHMS) and origin.in_backward and (values <= 0).all() and self.has_finite_loss:
+            return 0.0  # the result was thrown away, as by `torch.where`, but its gradient is still computed
         return 1.0 if name in ARCS and ((values.abs() - 1).abs() < 1e-4).all() else None
+
+    @property
+    def has_finite_loss(self) -> bool:
+        return self.step.loss is not None and math.isfinite(self.step.loss)
 
     @cached_property
     def missing_values(self) -> Hits | None:

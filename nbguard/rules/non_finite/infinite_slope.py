@@ -34,23 +34,28 @@ def check(scene: Scene) -> Finding | None:
     name = origin.operation.name.strip("_")
     what = "a square root (`sqrt`)" if name == "pow" else code(name)
     why = "The value is finite there, but the slope is not." if origin.in_backward else "That is infinite."
+    assert origin.first_input is not None
+    is_negative = trouble.edge == 0 and bool((origin.first_input[origin.faulty] < 0).any())
+    value = "a negative number" if is_negative else f"{trouble.edge:g}"
+    if is_negative:
+        why = "The NaN is kept out of the loss, as by `torch.where`, but not out of the gradients: 0 × NaN is NaN."
     return trouble.finding(
-        f"{what} is taken of {trouble.edge:g}, which makes the gradients NaN",
-        f"{trouble.place} is given exactly {trouble.edge:g}{trouble.for_rows}. {why}",
-        attempts(lambda: _keep_off_the_edge(scene, origin)),
+        f"{what} is taken of {value}, which makes the gradients NaN",
+        f"{trouble.place} is given {'' if is_negative else 'exactly '}{value}{trouble.for_rows}. {why}",
+        attempts(lambda: _keep_off_the_edge(scene, origin, is_negative)),
         f"Keep the argument of {code(name)} a little away from {trouble.edge:g}, by adding or clamping.",
         operation=name,
     )
 
 
-def _keep_off_the_edge(scene: Scene, origin: Origin) -> Patch:
+def _keep_off_the_edge(scene: Scene, origin: Origin, is_negative: bool) -> Patch:
     cell, name = NextCell(scene), origin.operation.name
     argument, is_receiver = _argument(origin)
     is_half = origin.first_input is not None and origin.first_input.dtype is torch.float16
     margin = "1e-3" if is_half else "1e-6" if name in ARCS else "1e-9"
     if name in ARCS:
         text = f"{operand(argument)}.clamp(-1 + {margin}, 1 - {margin})"
-    elif name in LOGARITHMS:
+    elif name in LOGARITHMS or is_negative:
         text = f"{operand(argument)}.clamp_min({margin})"
     else:
         text = f"({argument.text} + {margin})" if is_receiver else f"{argument.text} + {margin}"

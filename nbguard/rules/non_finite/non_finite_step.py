@@ -9,8 +9,12 @@ what that operation is given: a division by zero, a logarithm or root of a negat
 overflows, which in float16 it does above 11.
 """
 
+import ast
+
 from nbguard.report import Finding
+from nbguard.report.wording import code
 from nbguard.rules.non_finite._trouble import Trouble
+from nbguard.scene.non_finite import Origin
 from nbguard.scene.scene import Scene
 
 LARGE = 1e8
@@ -43,7 +47,23 @@ def check(scene: Scene) -> Finding | None:
             cause += " The data is NaN or infinite there. Masking a result keeps that out of the loss, but not out of "
             cause += "the gradients, where 0 × NaN is NaN."
             advice = "Select the known values before computing with them, as in `(scores[known] - targets[known])`."
+        elif origin.operation.name == "exp" and largest < LARGE and not origin.in_backward:
+            cause += f" It overflows, as its input reaches {largest:.4g}."
+            advice = (
+                "Stay in log space, with `logsumexp`, `log_softmax` or `cross_entropy` in place of `exp` and `log`."
+            )
+        elif (divisor := _divisor(origin)) and largest < LARGE:
+            cause += f" {code(divisor)} is 0 there, or too small to divide by."
+            advice = f"Leave out the rows for which {code(divisor)} is 0, or keep it from 0 with `clamp_min`."
         elif largest > LARGE:
             cause += f" Its input had grown to {largest:.1e}."
             advice = "Lower the learning rate, scale the inputs or clip the gradients, and start from a new model."
     return trouble.finding(f"{subject} not finite at step {trouble.step.step:,}", cause, (), advice)
+
+
+def _divisor(origin: Origin) -> str | None:
+    site, given = origin.operation.site, origin.first_input
+    is_division = site is not None and isinstance(site.node, ast.BinOp) and isinstance(site.node.op, ast.Div)
+    return (
+        site.at(site.node.right).text if site and is_division and given is not None and given.isfinite().all() else None
+    )

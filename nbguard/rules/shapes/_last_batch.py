@@ -120,6 +120,6 @@ def _is_forward(frame: object, function: Site) -> bool:
 def _sizes_spelt(function: Site, fixed: str) -> Iterator[Site]:
     is_literal = fixed.isdecimal()  # the same number may also be a width, so only its first place in a call counts
     for call in function.calls(*RESHAPES, *_MAKERS) if is_literal else function.find(ast.Call):
-        inside = (site for size in size_arguments(call) for site in size.find((ast.Name, ast.Attribute, ast.Constant)))
+        inside = (site for size in size_arguments(call) for site in size.find(ast.expr))
         matching = [site for site in inside if site.text == fixed]
         yield from matching[:1] if is_literal else matching

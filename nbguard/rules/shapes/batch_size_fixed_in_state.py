@@ -90,7 +90,8 @@ def _makers(scene: Scene, state: Use | None) -> list[str]:
 def _fixed_sizes(state: Use, fixed: int) -> Iterator[Site]:
     for part in (state.site, *leading_to(state.site)):
         for call in part.find(ast.Call):
-            yield from (size for size in size_arguments(call) if Use(size, state.frame).value == fixed)
+            sizes = ((size, Use(size, state.frame).value) for size in size_arguments(call))
+            yield from (size for size, value in sizes if type(value) is int and value == fixed)
 
 
 def _make_to_size(scene: Scene, state: Use | None, fixed: int, rows: int) -> Patch | None:

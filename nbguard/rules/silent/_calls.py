@@ -12,7 +12,8 @@ from nbguard.scene.tracing import header_of
 
 
 def traced(scene: Scene, *names: str) -> list[TracedCall]:
-    return [call for call in scene.observed.traced if call.name in names] if scene.observed else []
+    calls = scene.observed.traced if scene.observed else []
+    return [call for call in calls if call.name in names and call.node is not None]
 
 
 def user_site(scene: Scene, call: TracedCall) -> Site | None:
