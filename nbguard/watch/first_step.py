@@ -45,7 +45,8 @@ def trace_calls(seams: Seams, found: Callable[[], list[TracedCall]], outer: Call
             moment.inside(wrapper_call) if wrapper_call else moment,
             module=layer if isinstance(layer, nn.Module) else None,
         )
-        for role, node in (("node", result.grad_fn), ("input_node", operands[0].grad_fn)):
+        nodes: dict[str, Any] = {"node": result.grad_fn, "input_node": operands[0].grad_fn}
+        for role, node in nodes.items():
             if node is not None:
                 node.metadata.setdefault(_MARKS, []).append((weakref.ref(traced), role))
         found().append(traced)

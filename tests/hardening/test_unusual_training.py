@@ -178,7 +178,7 @@ def test_the_guard_holds_no_more_than_about_one_batch(session, name):
         session.must("torch.cuda.reset_peak_memory_stats()")
         session.must(header + PEAKS[name])
         peaks.append(session["torch.cuda.max_memory_allocated()"])
-    assert peaks[1] < 2 * peaks[0]
+    assert peaks[1] - peaks[0] < 30e6  # all of them would take 80 MB or more
 
 
 @in_own_kernel()

@@ -2,6 +2,7 @@
 # title = "Trainer runs out of memory on a Llama with a large vocabulary"
 # kind = "out-of-memory"
 # gpus = 1
+# memory = "40MB"
 # raises = "CUDA out of memory"
 # cause = "A batch of 48 sequences makes logits of 48 x 48 x 2000 floats, with copies for the loss, in 40 MB."
 # facts = ["48", "batch"]
@@ -14,9 +15,6 @@ import datasets
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
 torch.manual_seed(698)
-
-# %% setup
-%nbguard gpus 1 --memory 40MB
 
 # %% setup
 chunks = torch.randint(2000, (192, 48)).tolist()

@@ -2,6 +2,7 @@
 # title = "A PointNet runs out of memory on its first batch"
 # kind = "out-of-memory"
 # gpus = 1
+# memory = "30MB"
 # raises = "CUDA out of memory"
 # cause = "The activations of 128 clouds do not fit in 30 MB. The weights are tiny."
 # facts = ["activations", "128"]
@@ -15,9 +16,6 @@ import torch.nn.functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 torch.manual_seed(191)
-
-# %% setup
-%nbguard gpus 1 --memory 30MB
 
 # %% setup
 shape_id = torch.arange(512) % 2
