@@ -3,7 +3,7 @@
 The variants run interleaved, as cells of one real kernel, so that the guard draws its panel. A round's figure is the
 mean time of its steps after the first few; the table gives the median over the rounds of each variant's ratio to the
 plain cell of the same round. The two other tools differ by far more than the noise, and join every fifth round.
-Run: python benchmarks/overhead.py [--rounds N]
+Run: python benchmarks/overhead.py [--rounds N] [--model mlp|bert]
 """
 
 import argparse
@@ -64,6 +64,7 @@ VARIANTS = {
     "detect_anomaly": f"with torch.autograd.set_detect_anomaly(True):\n    {TRAIN}",
     "DebugUnderflowOverflow": f"DebugUnderflowOverflow(model)\n{TRAIN}",
 }
+MODELS = ("mlp", "bert")
 NBGUARD = ("loaded", "%%guard")
 # A cell of two steps, timed from before nbguard's hook at its start to after the one at its end.
 TIMED_CELL = """
@@ -138,14 +139,18 @@ def per_step(kernel: Kernel, kind: str, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=60)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--model", choices=MODELS, help="time only this model's steps")
+    arguments = parser.parse_args()
     client = NotebookClient(nbformat.v4.new_notebook())
     with client.setup_kernel():
         kernel = Kernel(client)
         kernel.run(SETUP)
+        if arguments.model:
+            per_step(kernel, arguments.model, arguments.rounds)
+            return
         fixed_cost(kernel)
-        for kind in ("mlp", "bert"):
-            per_step(kernel, kind, rounds)
+        for kind in MODELS:
+            per_step(kernel, kind, arguments.rounds)
         kernel.run("%reload_ext nbguard", MEMORY)
         early, late = kernel.value("result")
         print(f"Python's heap under the guard: {early:,} bytes after 10,000 steps, {late:,} after 100,000")

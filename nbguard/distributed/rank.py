@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from torch.compiler import is_compiling
+
 from nbguard.distributed import verdict
 from nbguard.distributed.board import Board
 from nbguard.distributed.termination import HeldTermination
@@ -50,7 +52,7 @@ class Rank:
         self.thread_id, self._pid = threading.get_ident(), os.getpid()
         self._progress = RankProgress(self._waiting, self.post, self._examine_pass)
         self._collectives = Collectives(self._waiting, self._before_collective, self.post)
-        self._seams = Seams(lambda: os.getpid() != self._pid or is_diagnosing(), setting.namespace)
+        self._seams = Seams(lambda: os.getpid() != self._pid or is_diagnosing() or is_compiling(), setting.namespace)
         self._posting, self._has_ended = threading.RLock(), threading.Event()
         self._watchdog = threading.Thread(target=self._beat, name="nbguard-watchdog", daemon=True)
         self._inside: str | None = None

@@ -131,7 +131,7 @@ class Preflight:
             with (
                 borrowed(subject.model, with_hooks=with_hooks),
                 torch.set_grad_enabled(not stage.is_evaluation),
-                Seams(lambda: False) as seams,
+                Seams(torch.compiler.is_compiling) as seams,
             ):
                 model = subject.wrapped()
                 if subject.trainer is not None:

@@ -120,7 +120,7 @@ class WatchedRun:
             return True
         if get_ident() != self._thread and not self._calls.running_wrappers:
             return True  # the thread may belong to another cell
-        # These would record or count the guard's own operations, or have no values to read.
+        # These, which compilers and exporters use too, would record the guard's operations or have no values to read.
         return bool(_is_tracing() or _transform() or _dispatch_modes())
 
     def _capture(self, begin: Function, *args: Any, **kwargs: Any) -> None:

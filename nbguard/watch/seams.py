@@ -9,7 +9,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.jit import _builtins as script_builtins
 from torch.nn import Module, functional
 
@@ -47,7 +47,7 @@ class Seams(ExitStack):
             if is_dynamo_compiling():
                 return original(self, *args, **kwargs)
             try:
-                if bypass.is_on or not seams._is_open or seams._is_paused() or is_compiling():
+                if bypass.is_on or not seams._is_open or seams._is_paused():
                     return original(self, *args, **kwargs)
                 return around(original, self, *args, **kwargs)
             except BaseException as error:
@@ -63,7 +63,7 @@ class Seams(ExitStack):
             if is_dynamo_compiling():
                 return original(*args, **kwargs)
             try:
-                if not self._is_open or self._is_paused() or is_compiling():
+                if not self._is_open or self._is_paused():
                     return original(*args, **kwargs)
                 return around(original, *args, **kwargs)
             except BaseException as error:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from torch import nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -29,7 +29,7 @@ class StepHooks:
             handle.remove()
 
     def _on_any_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments | None:
-        if is_compiling() or not optimizer._optimizer_step_pre_hooks:
+        if is_dynamo_compiling() or not optimizer._optimizer_step_pre_hooks:
             return self._on_step(optimizer, args, kwargs)
         # An optimizer's own hooks run after this one, and may clip or clean the gradients. So queue up behind them.
         if optimizer not in self._own_hooks:
@@ -38,7 +38,7 @@ class StepHooks:
         return None
 
     def _on_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments | None:
-        if is_compiling() or self._is_paused():
+        if is_dynamo_compiling() or self._is_paused():
             return None
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure) or isinstance(closure, nn.Module):
@@ -56,5 +56,5 @@ class StepHooks:
         return args, {**kwargs, "closure": closure_then_check}
 
     def _stepped(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
-        if not (is_compiling() or self._is_paused()):
+        if not (is_dynamo_compiling() or self._is_paused()):
             self._after(optimizer)
