@@ -19,6 +19,7 @@ class ModelCall:
     kwargs: dict[str, Any]
     with_gradients: bool
     autocast: torch.dtype | None = None  # the type that CUDA's autocast was set to, if it was on
+    values_held: int | None = None  # in its arguments; counted only in a step with several calls
     # The rest is known only for a call that was watched in depth.
     moment: Moment | None = None
     output_shapes: tuple[tuple[int, ...], ...] = ()

@@ -91,15 +91,19 @@ class ModelCalls:
         return outputs
 
 
-def lighten(calls: list[ModelCall]) -> None:
+def lighten(calls: list[ModelCall], spared: ModelCall | None) -> None:
     """Keep the inputs of a step's calls from filling a GPU: hold none with its graph, and let the oldest go."""
-    newest, held = calls[-1], 0
-    if any(tensor.grad_fn for tensor in tensors([newest.args, newest.kwargs]).values()):
-        newest.args, newest.kwargs = tree_map_only(Tensor, Tensor.detach, (newest.args, newest.kwargs))
-    for call in reversed(calls[:-1]):
-        held += sum(tensor.numel() for tensor in tensors([call.args, call.kwargs]).values())
-        if held > MOST_VALUES_HELD:
-            call.args, call.kwargs = (), dict.fromkeys(call.kwargs)
+    held = 0
+    for call in reversed(calls):
+        if call.values_held is None:
+            given = tensors([call.args, call.kwargs]).values()
+            call.values_held = sum(tensor.numel() for tensor in given)
+            if any(tensor.grad_fn for tensor in given):
+                call.args, call.kwargs = tree_map_only(Tensor, Tensor.detach, (call.args, call.kwargs))
+        if call is not calls[-1] and call is not spared:
+            held += call.values_held
+            if held > MOST_VALUES_HELD:
+                call.args, call.kwargs = (), dict.fromkeys(call.kwargs)
 
 
 def _shapes(value: Any, whole: str) -> NamedShapes:

@@ -170,7 +170,7 @@ class WatchedRun:
         if len(self._step.calls) < MOST_CALLS:
             self._step.calls.append(call)
             if len(self._step.calls) > 1:
-                lighten(self._step.calls)
+                lighten(self._step.calls, self._to_forecast)
         if self._step.is_in_depth and call.with_gradients and len(self._shapes_in_graphs) < MOST_WEIGHTS:
             self._shapes_in_graphs += [
                 (weight, weight.shape) for weight in call.model.parameters() if not is_lazy(weight)
