@@ -360,3 +360,10 @@ def step():
     optimizer.step()""")
     session.must(GUARD + "step(); Graph.capture_begin(None); step(); Graph.capture_end(None); step()")
     assert "read edge edge read" in " ".join(session["reads"])
+
+
+@in_own_kernel()
+def test_a_run_with_no_loader_and_no_optimizer_still_gets_its_summary(session):
+    session.must(CLASSIFIER)
+    session.must(GUARD + "nn.functional.cross_entropy(model(ids), labels).backward()")
+    assert "finished" in session.output

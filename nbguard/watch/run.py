@@ -103,7 +103,7 @@ class WatchedRun:
             if not has_failed:
                 self._values.read()
         finally:  # a traceback can keep this object alive
-            self._step, self._losses, self._shapes_in_graphs = Observed(self._step.step), [], []
+            self._step, self._shapes_in_graphs = Observed(self._step.step), []
             self._to_forecast = self._unscaled = None
             self._values.unread.clear()
             self._carried.trails.clear()
