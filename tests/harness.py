@@ -53,7 +53,7 @@ class Case:
 
     @property
     def is_faulty(self):
-        return self.header["kind"] not in ("healthy", "unrelated")
+        return self.header["kind"] not in ("healthy", "unrelated", "lookalike")
 
 
 def find_cases(*paths):
@@ -223,25 +223,30 @@ def _fail_and_repair(case, guarded, virtual, index):
     session = _set_up(case, virtual)
     error = session.run(("%%guard\n" if guarded else "") + case.cell("train"))
     expected = case.header.get("raises")
-    if guarded and case.is_faulty and case.header["kind"] != "silent":
+    if guarded and case.header["kind"] not in ("healthy", "unrelated", "silent"):
         assert error is not None or not expected, "the guarded cell did not fail"
     elif expected:
         wordings = expected if isinstance(expected, list) else [expected]
         assert any(wording in f"{type(error).__name__}: {error}" for wording in wordings), f"the cell gave {error!r}"
     elif error is not None:
         raise AssertionError("the cell failed") from error
-    if not case.is_faulty:
-        assert not session.findings, f"a false alarm:\n{nbguard.last_report()}"
+    report = nbguard.last_report()
+    misled = [finding.rule for finding in session.findings if finding.rule in case.header.get("near", ())]
+    assert not misled, f"{misled} took a near miss for its own cause:\n{report}"
+    if case.header["kind"] == "lookalike" and not session.findings and "rule" not in case.header:
+        return None
+    if case.header["kind"] in ("healthy", "unrelated"):
+        assert not session.findings, f"a false alarm:\n{report}"
         if case.header["kind"] == "healthy":
             session.must(case.cell("check"))
         return None
     assert session.findings, f"nothing was reported for {error!r}"
-    finding, report = session.findings[0], nbguard.last_report()
-    assert not missing_facts(finding, case.header["facts"]), (
-        f"{missing_facts(finding, case.header['facts'])} missing:\n{report}"
-    )
+    finding = session.findings[0]
     assert finding.rule == case.header.get("rule", finding.rule), f"the wrong rule came first:\n{report}"
-    assert bool(finding.patches) != case.header.get("advice_only", False), f"patches were or were not due:\n{report}"
+    if case.is_faulty:
+        missing = missing_facts(finding, case.header["facts"])
+        assert not missing, f"{missing} missing:\n{report}"
+        assert bool(finding.patches) != case.header.get("advice_only", False), f"patches were or weren't due:\n{report}"
     assert finding.patches or finding.advice
     needs_reset = case.header.get("restart") and not guarded
     if finding.patches and (virtual or not needs_reset):
