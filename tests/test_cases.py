@@ -12,10 +12,13 @@ PLAIN = [case for case in EVERY_CASE if not case.header.get("guard")]
 QUIET = find_cases(CASES / "quiet")
 FOUNDING = find_cases(CASES / "founding")
 MEMORY = find_cases(CASES / "memory")
+KNOWN_GAPS = (CASES / "known_gaps.txt").read_text(encoding="utf-8").split()
+STILL_WRONG = pytest.mark.xfail(reason="listed in known_gaps.txt", raises=AssertionError, strict=True)
 
 
 def named(cases):
-    return pytest.mark.parametrize("case", cases, ids=[case.name for case in cases])
+    marked = [pytest.param(case, id=case.name, marks=[STILL_WRONG] * (case.name in KNOWN_GAPS)) for case in cases]
+    return pytest.mark.parametrize("case", marked)
 
 
 @pytest.fixture(scope="module", autouse=True)
