@@ -12,7 +12,7 @@ PLAIN = [case for case in EVERY_CASE if not case.header.get("guard")]
 QUIET = find_cases(CASES / "quiet")
 FOUNDING = find_cases(CASES / "founding")
 MEMORY = find_cases(CASES / "memory")
-KNOWN_GAPS = (CASES / "known_gaps.txt").read_text(encoding="utf-8").split()
+KNOWN_GAPS = {name for file in CASES.rglob("known_gaps.txt") for name in file.read_text(encoding="utf-8").split()}
 STILL_WRONG = pytest.mark.xfail(reason="listed in known_gaps.txt", raises=AssertionError, strict=True)
 
 
