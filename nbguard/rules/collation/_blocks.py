@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbguard.rules.collation._lengths import RowLengths, failed_on_ragged_rows
+from nbguard.scene.columns import search_of
+from nbguard.scene.forms import Survey
 from nbguard.scene.kinds import is_arrow
 from nbguard.scene.notebook import bindings
 from nbguard.scene.rows import as_array, fields, read_rows
@@ -42,19 +44,37 @@ def find_blocks(scene: Scene) -> Blocks | None:
         lengths = RowLengths.of(scene, dataset)
         column, counts = next(lengths.ragged(), ("", Counter()))
         # Blocks have only per-token fields; a label or a text for each row means that the rows are examples.
-        if counts and not lengths.others and not _is_annotated(dataset) and (size := _block_size(scene, counts)):
+        if not counts or lengths.others or _is_annotated(dataset):
+            continue
+        are_cut_alike = all(other == counts for other in lengths.sequences.values())
+        if not are_cut_alike and any(map(has_holes, Survey.of(dataset, search=search_of(scene)).specimens())):
+            continue
+        if size := _block_size(scene, counts):
             return Blocks(dataset, column, counts, size, lengths.is_complete)
     return None
 
 
 def _is_annotated(dataset: Any) -> bool:
     """Whether rows carry tags or a translation. A block's targets are its own tokens, at most shifted by one."""
-    row = fields(next(iter(read_rows(dataset, [0])), None))
-    pair = [as_array(row[keys]) for keys in (("input_ids",), ("labels",), (0,), (1,)) if keys in row]
-    if len(pair) != 2 or pair[0] is None or pair[1] is None:
-        return False
-    inputs, targets = pair[0].reshape(-1).tolist(), pair[1].reshape(-1).tolist()
+    inputs, targets = _inputs_and_targets(next(iter(read_rows(dataset, [0])), None))
     return len(targets) != len(inputs) or len({*targets} - {*inputs, -100}) > 1
+
+
+def has_holes(row: Any) -> bool:
+    """Whether a row's targets are its tokens with some deleted in between. Cutting only ever shortens the ends."""
+    inputs, targets = _inputs_and_targets(row)
+    remaining, starts = iter(inputs), range(len(inputs) - len(targets) + 1)
+    is_in_order = all(token in remaining for token in targets)
+    return is_in_order and not any(inputs[start : start + len(targets)] == targets for start in starts)
+
+
+def _inputs_and_targets(row: Any) -> tuple[list[int], list[int]]:
+    """Both are empty for a row that is no such pair."""
+    parts = fields(row)
+    pair = [as_array(parts[keys]) for keys in (("input_ids",), ("labels",), (0,), (1,)) if keys in parts]
+    if len(pair) != 2 or pair[0] is None or pair[1] is None:
+        return [], []
+    return pair[0].reshape(-1).tolist(), pair[1].reshape(-1).tolist()
 
 
 def _block_size(scene: Scene, counts: Counter[int]) -> BlockSize | None:

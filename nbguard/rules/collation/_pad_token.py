@@ -9,6 +9,8 @@ from nbguard.patching.anchors import anchor
 from nbguard.patching.errors import CannotPatch
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.resizing import resize_pretrained
+from nbguard.scene.kinds import is_tokenizer
+from nbguard.scene.lookups import input_table
 from nbguard.scene.pretrained import pretrained_models, writes_text
 from nbguard.scene.rows import Scan
 from nbguard.scene.scene import Scene
@@ -55,7 +57,7 @@ class PadToken:
             place.insert(f"{name}.pad_token = {name}.{self.lender}")
         else:
             place.insert(f'{name}.add_special_tokens({{"pad_token": "{NEW_TOKEN}"}})')
-        models = pretrained_models(self.scene)
+        models = models_for(self.scene, self.tokenizer)
         if not self.lender:
             if not models:
                 raise CannotPatch("there is no model to resize")
@@ -64,6 +66,23 @@ class PadToken:
         for model in models:
             tell_model(cell, model, self.tokenizer)
         _tell_later_classifiers(cell, name)
+
+
+def models_for(scene: Scene, tokenizer: Any) -> list[Any]:
+    """The transformers models in play, but for those that belong to another tokenizer."""
+    others = [other for other in scene.live(is_tokenizer) if other.pad_token is not None]
+    models = pretrained_models(scene)
+    return [model for model in models if not any(_suits_better(other, tokenizer, model) for other in others)]
+
+
+def _suits_better(other: Any, tokenizer: Any, model: Any) -> bool:
+    """Whether the model pads as the other tokenizer does, and its table is made for that one's different words."""
+    table = input_table(model)
+    if table is None or getattr(model.config, "pad_token_id", None) != other.pad_token_id:
+        return False
+    size = table.num_embeddings
+    is_closer = abs(size - len(other)) < abs(size - len(tokenizer))
+    return is_closer and not tokenizer.get_vocab().items() <= other.get_vocab().items()
 
 
 def tell_model(cell: NextCell, model: Any, tokenizer: Any) -> None:

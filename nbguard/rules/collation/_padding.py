@@ -12,6 +12,7 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.patching.syntax import operand
 from nbguard.patching.trainers import resuming_patch, starting_again
 from nbguard.report import Patch, Safety
+from nbguard.rules.collation._blocks import has_holes
 from nbguard.rules.collation._fillers import IGNORED, fillers
 from nbguard.rules.collation._pad_token import PadToken, tell_model
 from nbguard.rules.collation._ragged import Field, Ragged
@@ -92,7 +93,20 @@ class Unpadded:
                 return False
         return True
 
+    @cached_property
+    def labels_defy_padding(self) -> bool:
+        """Whether the uneven labels are sets of classes for a whole row, or a language model's with tokens deleted."""
+        if not any(field.keys in _LABELS for field in self.fields):
+            return False
+        if writes_text(self.scene):
+            return any(map(has_holes, self.collation.specimens))
+        heads = [type(model).__name__ for model in pretrained_models(self.scene)]
+        scores_rows = all(head.endswith(("SequenceClassification", "ImageClassification")) for head in heads)
+        return bool(heads) and scores_rows and not self.labels_follow_tokens
+
     def patches(self) -> tuple[Patch, ...]:
+        if self.labels_defy_padding:
+            return ()
         patch = first_of(
             self._drop_labels, self._library_collator, self._own_padding, partial(self._own_padding, as_lists=True)
         )

@@ -16,7 +16,7 @@ from nbguard.scene.scene import Scene
 
 def check(scene: Scene) -> Finding | None:
     unpadded = scene.shared(Unpadded.of)
-    if unpadded is None or not unpadded.is_labels_only:
+    if unpadded is None or not unpadded.is_labels_only or unpadded.labels_defy_padding:
         return None
     collation, field, patches = unpadded.collation, unpadded.fields[0], unpadded.patches()
     name = code(field.name)

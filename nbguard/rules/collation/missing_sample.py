@@ -7,7 +7,9 @@ Look at the rows first: a broken file or a lost label may be worth mending. Othe
 or in a `collate_fn`. Filling the gap with zeros, or with a neighbouring row, trains on made-up data.
 """
 
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from nbguard.patching.batches import leave_out_missing
 from nbguard.patching.errors import attempts
@@ -19,6 +21,7 @@ from nbguard.scene.collating import Collation, failed_in_collator
 from nbguard.scene.forms import Form, Rows
 from nbguard.scene.nested import Keys
 from nbguard.scene.pretrained import classifier
+from nbguard.scene.rows import fields as fields_of
 from nbguard.scene.scene import Scene
 
 MOST_LEFT_OUT = 0.5  # where more than this is missing, the fault is in the code and not in a few rows
@@ -31,6 +34,7 @@ def check(scene: Scene) -> Finding | None:
         return None
     survey = collation.survey
     missing = {keys: rows for keys in survey.forms if (rows := survey.rows(keys, _is_none))}
+    missing = {keys: rows for keys, rows in missing.items() if not _is_harmless(collation, keys)}
     if not missing:
         return None
     keys, rows = next(iter(missing.items()))
@@ -59,6 +63,22 @@ def check(scene: Scene) -> Finding | None:
 
 def _is_none(form: Form) -> bool:
     return form.kind == "missing" and form.dtype == "None"
+
+
+def _is_harmless(collation: Collation, keys: Keys) -> bool:
+    """Whether a row that makes a batch still does so with `None` in this field, as when the collator never reads it."""
+    if len(keys) != 1:
+        return False
+    rows = [row for row in collation.specimens if keys in fields_of(row)]
+    for row in [row for row in rows if fields_of(row)[keys] is not None] or rows:
+        if not isinstance(row, Mapping) and type(row) not in (tuple, list):
+            return False
+        if collation.attempt(collation.collator, [row, row]) is not None:
+            emptied: Any = dict(row) if isinstance(row, Mapping) else list(row)
+            emptied[keys[0]] = None
+            pairs = ([row, emptied], [emptied, row])
+            return all(collation.attempt(collation.collator, pair) is not None for pair in pairs)
+    return False
 
 
 def _leave_out(collation: Collation, fields: list[Keys], rows: Rows) -> Patch:

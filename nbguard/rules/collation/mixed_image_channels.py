@@ -12,6 +12,8 @@ For a tensor, repeat the grey channel three times, or drop the alpha channel. No
 
 from functools import partial
 
+import numpy as np
+
 from nbguard.patching.errors import CannotPatch, first_of
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import resuming_patch
@@ -21,6 +23,7 @@ from nbguard.rules.collation._pictures import even_out, unconverted_images
 from nbguard.rules.collation._ragged import Field, Ragged, uneven_fields
 from nbguard.scene.collating import Collation, failed_in_dataset
 from nbguard.scene.forms import Rows, Survey
+from nbguard.scene.rows import as_array, fields
 from nbguard.scene.scene import Scene
 
 _NAMES = {1: "grey or grayscale", 2: "grey with alpha", 3: "RGB", 4: "RGBA"}
@@ -37,7 +40,18 @@ def check(scene: Scene) -> Finding | None:
     if not collation:
         return None
     field = next((each for each in uneven_fields(collation) if each.mixes_channels and not each.mixes_sizes), None)
-    return _finding(collation, field) if field else None
+    return _finding(collation, field) if field and not _counts_objects(collation, field) else None
+
+
+def _counts_objects(collation: Collation, field: Field) -> bool:
+    """Whether the planes are separate masks beside a picture. One mask saved in colour has the same plane thrice."""
+    survey = collation.survey
+    if not any(len(survey.usual(keys).shape) == 3 for keys in survey.forms if keys != field.keys):
+        return False
+    arrays = (as_array(fields(row).get(field.keys)) for row in collation.specimens)
+    stacks = [np.moveaxis(a, field.channel_dim or 0, 0) for a in arrays if a is not None and a.ndim == 3]
+    several = [planes for planes in stacks if len(planes) > 1]
+    return bool(several) and all(len(np.unique(p)) == 2 and not np.array_equal(p[0], p[1]) for p in several)
 
 
 def _finding(collation: Collation, field: Field) -> Finding:

@@ -20,7 +20,7 @@ from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code
 from nbguard.rules.collation._blocks import find_blocks
-from nbguard.rules.collation._pad_token import PadToken, tell_model
+from nbguard.rules.collation._pad_token import PadToken, models_for, tell_model
 from nbguard.rules.collation._ragged import NO_PAD_TOKEN, uneven_fields
 from nbguard.scene.collating import Collation, failed_in_collator
 from nbguard.scene.kinds import is_tokenizer
@@ -38,7 +38,9 @@ def check(scene: Scene) -> Finding | None:
     if scene.says(_MODEL_HAS_NONE):
         return _model_finding(scene, unaware[0], next(iter(tokenizers), None)) if unaware else None
     tokenizer = next((each for each in tokenizers if each.pad_token is None), None)
-    return None if tokenizer is None else _tokenizer_finding(scene, tokenizer, unaware)
+    if tokenizer is None or (pretrained_models(scene) and not models_for(scene, tokenizer)):
+        return None  # giving the wrong tokenizer a pad token would hide the mix-up
+    return _tokenizer_finding(scene, tokenizer, unaware)
 
 
 def _tokenizer_finding(scene: Scene, tokenizer: Any, unaware: list[Any]) -> Finding:

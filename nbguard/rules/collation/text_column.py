@@ -40,17 +40,18 @@ def check(scene: Scene) -> Finding | None:
     if text is None or text.label:
         return None
     collation, names = text.collation, [text.collation.name_of(keys) for keys in text.fields]
+    if not _model_arguments(scene).isdisjoint(names):
+        return None  # the model needs this column, as numbers
     spelt, count = listed(map(code, names)), len(names)
     unwanted = _unwanted(collation, names) if all(isinstance(keys[0], str) for keys in text.fields) else None
     makers = (partial(make, collation, unwanted) for make in (_select_columns, _drop_in_collator) if unwanted)
     patch = first_of(*makers, partial(_keep_as_lists, collation, names))
-    why = "`remove_unused_columns` is off" if scene.trainer_run else "a DataLoader, unlike Trainer, removes no column"
     return Finding(
         title=f"{spelt} {agreeing(count, 'holds', 'hold')} strings, which cannot become a tensor",
         cause=(
             f"{collation.dataset_name[0].upper()}{collation.dataset_name[1:]} still has the text "
             f"{agreeing(count, 'column', 'columns')} {spelt} (row 0: {quoted(text.example(text.fields[0]))}). "
-            f"Every column goes into the batch, since {why}."
+            f"{_why_it_is_batched(scene)}."
         ),
         facts={"columns": names[:8], "collator": collation.collator_name},
         patches=(patch,) if patch else (),
@@ -58,12 +59,21 @@ def check(scene: Scene) -> Finding | None:
     )
 
 
+def _why_it_is_batched(scene: Scene) -> str:
+    if scene.trainer_run is None:
+        return "Every column goes into the batch, since a DataLoader, unlike Trainer, removes no column"
+    if scene.trainer_run.trainer.args.remove_unused_columns:
+        return "Trainer did not take the text out, so it goes into the batch"
+    return "Every column goes into the batch, since `remove_unused_columns` is off"
+
+
+def _model_arguments(scene: Scene) -> set[str]:
+    return {name for model in pretrained_models(scene) for name in inspect.signature(model.forward).parameters}
+
+
 def _unwanted(collation: Collation, texts: list[str]) -> list[str] | None:
     """The text, and the other columns that neither the model nor the code reads; None if the code reads the text."""
-    read = names_in_code(collation.scene)
-    taken = {
-        name for model in pretrained_models(collation.scene) for name in inspect.signature(model.forward).parameters
-    }
+    read, taken = names_in_code(collation.scene), _model_arguments(collation.scene)
     columns = [keys[0] for keys in collation.survey.forms]
     spare = [name for name in columns if taken and name not in {*taken, *read} and not is_label((name,))]
     if "special_tokens_mask" in spare:  # the masking collator's own

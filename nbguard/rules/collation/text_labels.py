@@ -9,7 +9,10 @@ For a `datasets.Dataset`, `class_encode_column("label")` does it. Removing the c
 the model with nothing to learn from.
 """
 
+import ast
 from functools import partial
+
+from torch import nn
 
 from nbguard.patching.collators import editable_rows, subscript, wrap_collators
 from nbguard.patching.errors import CannotPatch, attempts
@@ -20,14 +23,18 @@ from nbguard.report.wording import code, listed, quoted
 from nbguard.rules.collation._text import TextFields
 from nbguard.scene.collating import Collation
 from nbguard.scene.nested import Keys
-from nbguard.scene.pretrained import class_ids
+from nbguard.scene.pretrained import class_ids, classifier, pretrained_models
 from nbguard.scene.reach import literal
+from nbguard.scene.rows import Scan, fields
 from nbguard.scene.scene import Scene
+
+_REGRESSION_LOSSES = (nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss)
+_REGRESSION_FUNCTIONS = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
 
 
 def check(scene: Scene) -> Finding | None:
     text = scene.shared(TextFields.of)
-    if text is None or (label := text.label) is None:
+    if text is None or (label := text.label) is None or _needs_parsing(text.collation, label):
         return None
     name, patches = text.collation.name_of(label), attempts(partial(_number_classes, text.collation, label))
     return Finding(
@@ -39,6 +46,40 @@ def check(scene: Scene) -> Finding | None:
         facts={"column": name},
         patches=patches,
         advice=None if patches else f"Map each value of {code(name)} to its class number, alike in every split.",
+    )
+
+
+def _needs_parsing(collation: Collation, label: Keys) -> bool:
+    """Whether the strings spell quantities or lists, which would lose their meaning if numbered as classes."""
+    texts = {text for row in collation.specimens if isinstance(text := fields(row).get(label), str)}
+    if not texts or any(_parsed(text) is None for text in texts if text.strip()):
+        return False
+    first_rows = next(iter(Scan(collation.survey.dataset, label.__eq__)), None)
+    texts.update(text for text in (first_rows.values if first_rows else ()) if isinstance(text, str))
+    values = [_parsed(text) for text in texts if text.strip()]
+    if not values or None in values:
+        return False
+    if any(isinstance(value, list) for value in values) or _is_regression(collation.scene):
+        return True
+    model = classifier(collation.scene)
+    has_a_class_for_each = model is not None and model.config.num_labels == len(values)  # as for half stars
+    return not has_a_class_for_each and any(isinstance(value, float) and value % 1 for value in values)
+
+
+def _parsed(text: str) -> object:
+    """The number or the list that a string spells, or None."""
+    try:
+        return ast.literal_eval(text.strip()) if text.strip().startswith("[") else float(text)
+    except (ValueError, SyntaxError):
+        return None
+
+
+def _is_regression(scene: Scene) -> bool:
+    configs = [model.config for model in pretrained_models(scene)]
+    return (
+        any(config.num_labels == 1 or config.problem_type == "regression" for config in configs)
+        or any(isinstance(module, _REGRESSION_LOSSES) for module in scene.models)
+        or any(code.calls(*_REGRESSION_FUNCTIONS) for code in scene.running_code)
     )
 
 

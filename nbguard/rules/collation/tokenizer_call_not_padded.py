@@ -8,6 +8,8 @@ tokenizer pads only when told to:
 Pass the `attention_mask` that it returns on to the model, so that the padding is ignored.
 """
 
+import ast
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -18,8 +20,10 @@ from nbguard.report import Finding, Patch
 from nbguard.report.wording import code
 from nbguard.rules.collation._pad_token import PadToken
 from nbguard.scene.kinds import is_tokenizer
+from nbguard.scene.nested import leaves
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site
+from nbguard.scene.tracing import Use
 
 
 def check(scene: Scene) -> Finding | None:
@@ -31,7 +35,7 @@ def check(scene: Scene) -> Finding | None:
     call = scene.call_of(frame.owner)
     rows: Any = next((f.locals["value"] for f in scene.frames if f.function == "convert_to_tensors"), ())
     lengths = {len(row) for row in rows if isinstance(row, list)}
-    if call is None or len(lengths) < 2:
+    if call is None or len(lengths) < 2 or _is_one_sentence(scene, call, frame.locals.get("text")):
         return None
     in_map = any(each.is_in("datasets/arrow_dataset.py", "map") for each in scene.frames)
     patches = () if in_map else attempts(partial(_pad, scene, call.site, frame.owner))
@@ -47,6 +51,21 @@ def check(scene: Scene) -> Finding | None:
         patches=patches,
         advice=None if patches else advice,
     )
+
+
+def _is_one_sentence(scene: Scene, call: Use, texts: object) -> bool:
+    """Whether the texts are the words of one example, each of which padding would turn into an example of its own."""
+    if not isinstance(texts, list | tuple) or not all(isinstance(t, str) and len(t.split()) == 1 for t in texts):
+        return False
+    argument = call.argument("text", 0)
+    for use in scene.tracer.history(argument) if argument else ():
+        match use.site.node:
+            case ast.Call(func=ast.Attribute(value=whole, attr="split"), args=[]):
+                return isinstance(line := use.at(whole).value, str) and "\n" not in line.strip()
+            case ast.Subscript(value=whole) if isinstance(record := use.at(whole).value, Mapping):
+                # A batch has a list in every field; a single row has its one label or id beside the words.
+                return any(isinstance(part, int | float | str) for keys, part in leaves(record) if len(keys) == 1)
+    return False
 
 
 def _pad(scene: Scene, call: Site, tokenizer: Any) -> Patch:
