@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.loss import _Loss
 
 from nbguard.patching.anchors import anchor
 from nbguard.patching.errors import CannotPatch, attempts
@@ -27,8 +28,9 @@ from nbguard.rules.dtypes._targets import Target, convert_target, target_name, t
 from nbguard.scene.collating import Collation
 from nbguard.scene.forms import dtype_name
 from nbguard.scene.kinds import is_tensor
-from nbguard.scene.layer_calls import LayerCall, layer_name
+from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name
 from nbguard.scene.losses import CLASS_LOSSES
+from nbguard.scene.nested import tensors
 from nbguard.scene.notebook import vars_of
 from nbguard.scene.scene import Scene
 
@@ -50,7 +52,7 @@ def check(scene: Scene) -> Finding | None:
         and loss.target.dim() < len(loss.scores_shape)
     ):
         return None  # class numbers, which must become integers
-    if layer and isinstance(layer.module, nn.Embedding | nn.EmbeddingBag):
+    if layer and (isinstance(layer.module, nn.Embedding | nn.EmbeddingBag) or _comes_from_weights(scene)):
         return None
     is_in_loss = loss is not None or any(frame.function == "backward" for frame in scene.frames)
     weights = _class_weights(scene)
@@ -62,6 +64,21 @@ def check(scene: Scene) -> Finding | None:
     if weight is None or _is_double(weight):
         return None
     return _finding(scene, layer, dtype_name(weight), weights is not None)
+
+
+def _comes_from_weights(scene: Scene) -> bool:
+    """Whether a model is partly float64 itself, as with a table made from NumPy, and is given no float64."""
+    holders = [model for model in scene.models if _has_double_weights(model)]
+    outermost = scene.shared(layer_calls)[0]
+    if any(part is holder for part in outermost.module.modules() for holder in holders):
+        return not any(map(_is_double, tensors([outermost.args, outermost.kwargs]).values()))
+    return bool(holders) and scene.shared(_casts.sample_batch) is not None and not _from_loader(scene)
+
+
+def _has_double_weights(model: nn.Module) -> bool:
+    layers = (layer for layer in model.modules() if not isinstance(layer, _Loss))
+    own = (weight for layer in layers for weight in (*layer.parameters(recurse=False), *layer.buffers(recurse=False)))
+    return any(map(_is_double, own))
 
 
 def _is_set(weight: Tensor | None) -> bool:

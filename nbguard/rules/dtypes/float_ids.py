@@ -10,6 +10,8 @@ Say the dtype where the tensor is made:
     torch.tensor(ids, dtype=torch.long)
 """
 
+import ast
+import inspect
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -24,7 +26,8 @@ from nbguard.report.wording import agreeing, code
 from nbguard.rules.dtypes import _casts
 from nbguard.scene.collating import Collation
 from nbguard.scene.forms import Rows, dtype_name
-from nbguard.scene.layer_calls import layer_calls, layer_name
+from nbguard.scene.kinds import is_tensor, unwrapped
+from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name
 from nbguard.scene.nested import Keys, tensors
 from nbguard.scene.rows import read_rows
 from nbguard.scene.scene import Scene
@@ -47,6 +50,8 @@ def check(scene: Scene) -> Finding | None:
     if lookup is None or not lookup.ids.is_floating_point():
         return None
     ids, collation, calls = lookup.ids.detach(), scene.shared(Collation.of), scene.shared(layer_calls)
+    if any(map(_has_swapped_arguments, calls)):
+        return None
     odd = _odd_rows(collation) if collation else OddRows()
     table = code(layer_name(scene, calls[-1].module)) if calls else "the embedding"
     cause = f"{table[0].upper()}{table[1:]} needs integer ids (int64, Long) and got {dtype_name(ids)}"
@@ -78,6 +83,25 @@ def check(scene: Scene) -> Finding | None:
         patches=(patch,) if patch else (),
         advice=None if patch else advice,
     )
+
+
+def _has_swapped_arguments(call: LayerCall) -> bool:
+    """Whether a parameter is given floats, while the integers that bear its name are passed in another place."""
+    if call.use is None or len(call.args) < 2:
+        return False
+    floats, integers = set(), set()
+    parameters = inspect.signature(unwrapped(call.module).forward).parameters
+    for place, (parameter, value) in enumerate(zip(parameters, call.args, strict=False)):
+        if is_tensor(value) and (argument := _casts.argument_at(call.use.site, place)):
+            names = {site.node.id for site in argument.find(ast.Name)}
+            names |= {site.node.value for site in argument.find(ast.Constant)}
+            if parameter in names:
+                continue
+            if value.is_floating_point():
+                floats.add(parameter)
+            else:
+                integers |= names
+    return not floats.isdisjoint(integers)
 
 
 def _odd_rows(collation: Collation) -> OddRows:

@@ -22,9 +22,11 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import agreeing, code, counted
-from nbguard.rules.dtypes._casts import convert_in_collator, sample_batch
+from nbguard.rules.dtypes._casts import argument_at, convert_in_collator, sample_batch
 from nbguard.rules.dtypes._targets import convert_target, failing_target, target_name
+from nbguard.scene.batch_fields import origin_of
 from nbguard.scene.collating import Collation
+from nbguard.scene.columns import stored_columns
 from nbguard.scene.forms import MOST_NAMED, Rows, dtype_name
 from nbguard.scene.kinds import is_tensor
 from nbguard.scene.losses import CLASS_LOSSES, LossCall
@@ -58,7 +60,21 @@ def check(scene: Scene) -> Finding | None:
         model = None
     if loss.function not in CLASS_LOSSES and (model is None or failing_target(scene)):
         return None
-    return _finding(scene, _read_labels(scene, loss, model))
+    labels = _read_labels(scene, loss, model)
+    return None if _is_another_field_meant(scene, labels) else _finding(scene, labels)
+
+
+def _is_another_field_meant(scene: Scene, labels: Labels) -> bool:
+    """Whether a tuple may be unpacked out of order: its integers are just the model's classes, and the floats not."""
+    if not labels.keys or not isinstance(labels.keys[0], int):
+        return False
+    columns = [column for column in scene.shared(stored_columns) if column.is_complete and column.longest == 1]
+    given = next((column for column in columns if column.keys == labels.keys), None)
+    if given is None or given.holds_integers or (given.is_whole and len(given.counts) >= labels.loss.classes):
+        return False
+    if given.is_whole and given.low <= 0:
+        return False  # class numbers, of which these rows merely lack some
+    return any(column.holds_integers and set(column.counts) == set(range(labels.loss.classes)) for column in columns)
 
 
 def _read_labels(scene: Scene, loss: LossCall, model: Any) -> Labels:
@@ -88,7 +104,11 @@ def _read_labels(scene: Scene, loss: LossCall, model: Any) -> Labels:
 
 
 def _label_field(collation: Collation) -> Keys | None:
-    survey = collation.survey
+    survey, target = collation.survey, failing_target(collation.scene)
+    argument = argument_at(target[0].site, target[1]) if target and collation.only_stacks else None
+    origin = origin_of(collation.scene, argument) if argument else None
+    if origin and origin.keys and origin.part is None and not origin.is_cut and origin.keys in survey.forms:
+        return origin.keys
     scalars = [keys for keys in survey.forms if survey.usual(keys).is_float and not survey.usual(keys).shape]
     return collation.label_field or (scalars[0] if len(scalars) == 1 else None)
 

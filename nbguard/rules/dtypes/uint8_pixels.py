@@ -47,7 +47,7 @@ def check(scene: Scene) -> Finding | None:
     patch = first_of(*makers)
     source = f" (from {code(names[1])})" if len(set(names)) > 1 else ""
     return Finding(
-        title=f"the pixels are uint8, but the model is {dtype_name(weight)}",
+        title=f"the {'pixels' if largest > 1 else 'inputs'} are uint8, but the model is {dtype_name(weight)}",
         cause=(
             f"{code(names[0]) if names else 'The input'}{source} holds bytes (uint8) of up to {largest}, and the "
             f"weights of {code(layer_name(scene, layer.module))} are {dtype_name(weight)}. The values were never "
@@ -91,7 +91,8 @@ def _in_the_collator(scene: Scene, layer: LayerCall, conversion: str) -> Patch:
     if _divides_by_255(scene):
         raise CannotPatch("some code scales the pixels already")
     conversions = dict.fromkeys(_pixel_fields(scene), conversion)
-    _casts.convert_in_collator(cell, conversions, "scale_pixels", "Turn bytes into floats between 0 and 1.")
+    name = "scale_pixels" if "255" in conversion else "as_floats"
+    _casts.convert_in_collator(cell, conversions, name, "Turn bytes into floats between 0 and 1.")
     return _finish(cell, layer, conversion)
 
 
@@ -119,7 +120,7 @@ def _at_the_call(scene: Scene, layer: LayerCall, conversion: str) -> Patch:
 def _finish(cell: NextCell, layer: LayerCall, conversion: str) -> Patch:
     moved = " The colour channels move to the front." if "permute" in conversion else ""
     return cell.patch(
-        "Convert the pixels to float" + (", and divide them by 255" if "255" in conversion else ""),
+        "Convert the pixels to float, and divide them by 255" if "255" in conversion else "Convert the inputs to float",
         safety="safe",
         effect=f"The model sees values from 0 to 1.{moved} {starting_again(cell)}",
         checked=f"{code(layer_name(cell.scene, layer.module))} takes the failing batch once it is converted",
