@@ -38,6 +38,7 @@ class Operation:
     cuts_graph: bool = False  # it took a tensor with a gradient, and gave something without
     is_recorded: bool = True  # false under `no_grad`
     source: str = ""  # the name of the graph node that made its first input
+    follows: "Operation | None" = field(default=None, repr=False)  # the operation that gave its first input
 
     @cached_property
     def site(self) -> Site | None:
@@ -57,6 +58,7 @@ class Recorder(TorchFunctionMode):
         self._own: set[int] = set()
         self._saved: set[int] = set()
         self._cuts: dict[int, Operation] = {}
+        self._makers: dict[int, Operation] = {}
         self._kept: list[Tensor] = []  # so that no id or storage is used twice
 
     def note_saved(self, tensor: Tensor) -> Tensor:
@@ -66,6 +68,10 @@ class Recorder(TorchFunctionMode):
     def cut_behind(self, tensor: object) -> Operation | None:
         """The operation at which the way from the weights to this tensor lost its gradient."""
         return self._cuts.get(id(tensor))
+
+    def maker_of(self, tensor: object) -> Operation | None:
+        """The last operation that gave this tensor."""
+        return self._makers.get(id(tensor))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
@@ -97,6 +103,7 @@ class Recorder(TorchFunctionMode):
         )
         operation.is_recorded = torch.is_grad_enabled()
         operation.source = type(given[0].grad_fn).__name__ if given else ""
+        operation.follows = self.maker_of(given[0]) if given else None
         self.operations.append(operation)
         return operation
 
@@ -106,6 +113,7 @@ class Recorder(TorchFunctionMode):
         if not self.keeps_tensors:
             return
         self._kept += results
+        self._makers.update(dict.fromkeys(map(id, results), operation))
         has_gradient = any(tensor.requires_grad for tensor in given)
         operation.cuts_graph = has_gradient and not (results and all(tensor.requires_grad for tensor in results))
         cut = operation if has_gradient else next(filter(None, map(self.cut_behind, given)), None)

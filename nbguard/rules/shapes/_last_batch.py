@@ -4,6 +4,8 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from nbguard.patching.data import first_rows
 from nbguard.patching.errors import CannotPatch
 from nbguard.patching.loaders import change_loader
@@ -13,11 +15,14 @@ from nbguard.patching.tried_edits import TriedEdits
 from nbguard.report import Patch
 from nbguard.report.wording import counted, summed
 from nbguard.rules.shapes._evidence import RESHAPES, finish
+from nbguard.scene.feeding import iterated, loader_in
 from nbguard.scene.layer_calls import layer_calls
+from nbguard.scene.nested import tensors
 from nbguard.scene.rows import row_count
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import FUNCTIONS, Site, called_name
 from nbguard.scene.step_code import evaluation_statement
+from nbguard.scene.step_replay import Step
 from nbguard.scene.tracing import Use
 
 _MAKERS = ("zeros", "ones", "randn", "empty", "new_zeros", "expand", "repeat")
@@ -48,6 +53,18 @@ def short_batch(scene: Scene) -> ShortBatch | None:
                 if type(size) is int and 1 < size < rows and rows % size:
                     return ShortBatch(rows, size)
     return None
+
+
+def delivered(scene: Scene) -> list[Tensor]:
+    """The tensors of the failing batch, as the loop over the loader holds them."""
+    step = scene.shared(Step.find)
+    batch = step.batch if step else None
+    if batch is None:
+        source = next((use for use in iterated(scene.user_frames) if loader_in(use, scene.tracer)), None)
+        loop = source.site.parent if source else None
+        if source and loop and isinstance(loop.node, ast.For):
+            batch = [Use(name, source.frame).value for name in loop.at(loop.node.target).find(ast.Name)]
+    return [tensor for tensor in tensors(batch).values() if tensor.dim()]
 
 
 def describe_batch(scene: Scene, rows: int) -> tuple[str, dict[str, int]]:

@@ -49,6 +49,11 @@ class Mismatch:
         return all(saved[1:] == own[1:] and len(saved) == len(own) for saved, own in self.sizes.values())
 
     @property
+    def is_transposed(self) -> bool:
+        """The sizes are the model's own in another order, as other frameworks store them. No bias differs."""
+        return all(sorted(saved) == sorted(own) for saved, own in self.sizes.values())
+
+    @property
     def is_vocabulary(self) -> bool:
         rows = {(saved[:1], own[:1]) for saved, own in self.sizes.values()}
         return self.only_rows and len(rows) == 1 and any(isinstance(layer, nn.Embedding) for layer in self.layers)

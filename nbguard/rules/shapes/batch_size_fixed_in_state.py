@@ -13,6 +13,7 @@ import ast
 from collections.abc import Iterator
 
 from torch import nn
+from torch.utils.data import default_collate
 
 from nbguard.patching.errors import CannotPatch, attempts, first_of
 from nbguard.patching.next_cell import NextCell
@@ -21,7 +22,7 @@ from nbguard.patching.tried_edits import TriedEdits
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, counted
 from nbguard.rules.shapes._evidence import finish, shapes_figure, spelt
-from nbguard.rules.shapes._last_batch import describe_batch, drop_last_batch, size_arguments, use_real_rows
+from nbguard.rules.shapes._last_batch import delivered, describe_batch, drop_last_batch, size_arguments, use_real_rows
 from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name
 from nbguard.scene.nested import tensors
 from nbguard.scene.scene import Scene
@@ -76,8 +77,20 @@ def _is_batch(scene: Scene, call: LayerCall, rows: int, state: tuple[int, ...]) 
     if wrapper := scene.replica_call:  # a state that is passed in was split with the batch, which is another fault
         return rows in wrapper.rows and not any(t.shape == state for given in wrapper.inputs for t in given.values())
     if scene.feed and scene.feed.epoch:
-        return rows in scene.feed.epoch.sizes
+        has_other_axis = state[-2] in call.input.shape[:-1]
+        return rows in scene.feed.epoch.sizes and not (has_other_axis and _fits_the_batch(scene, state[-2], rows))
     return state[-2] not in call.input.shape[:-1]
+
+
+def _fits_the_batch(scene: Scene, state_rows: int, read_rows: int) -> bool:
+    """Whether the batch has the state's rows, so that what the layer reads as rows are time steps."""
+    batch = delivered(scene)
+    if not batch or any(len(tensor) != state_rows for tensor in batch):
+        return False
+    # A batch may have time first, if a collator or a transpose has put it there.
+    is_stacked = scene.feed is not None and scene.feed.loader.collate_fn is default_collate
+    has_rows_first = is_stacked and all(tensor.is_contiguous() for tensor in batch)
+    return has_rows_first or any(read_rows not in tensor.shape for tensor in batch)
 
 
 def _makers(scene: Scene, state: Use | None) -> list[str]:

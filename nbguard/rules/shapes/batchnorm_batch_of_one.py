@@ -17,7 +17,7 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code
 from nbguard.rules.shapes._evidence import finish, shapes_figure
-from nbguard.rules.shapes._last_batch import describe_batch, drop_last_batch
+from nbguard.rules.shapes._last_batch import delivered, describe_batch, drop_last_batch, short_batch
 from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name
 from nbguard.scene.scene import Scene
 from nbguard.scene.step_code import LOOPS, evaluation_statement, statements_around
@@ -28,7 +28,7 @@ from nbguard.scene.tracing import Use
 def check(scene: Scene) -> Finding | None:
     calls = scene.shared(layer_calls) if scene.says("more than 1 value per channel") else []
     given = calls[-1].input if calls else None
-    if given is None or given.shape[0] != 1 or scene.replica_call:
+    if given is None or given.shape[0] != 1 or scene.replica_call or _was_given_more_rows(scene, calls[0]):
         return None
     name, kind = layer_name(scene, calls[-1].module), type(calls[-1].module).__name__
     batches, facts = describe_batch(scene, 1)
@@ -51,6 +51,20 @@ def check(scene: Scene) -> Finding | None:
         advice=None if patch else advice,
         figure=shapes_figure((f"input of {name}", given.shape, (0,))),
     )
+
+
+def _was_given_more_rows(scene: Scene, model: LayerCall) -> bool:
+    """Whether the model got a whole batch of several rows, and lost all but one of them itself."""
+    if scene.feed and scene.feed.epoch:
+        sizes = scene.feed.epoch.sizes
+    else:
+        sizes = (short.size, short.last) if (short := short_batch(scene)) else ()
+    if model.input is None or not model.input.dim() or len(model.input) == 1:
+        return False
+    may_have_time_first = 1 in sizes and model.input.shape[1:2] == (1,)
+    # Of graphs and other joined rows, the first dimension may have any size.
+    has_single_row = 1 in sizes and any(len(tensor) == 1 for tensor in delivered(scene))
+    return len(model.input) in sizes and not (may_have_time_first or has_single_row)
 
 
 def _skip(scene: Scene, model: LayerCall) -> Patch | None:

@@ -23,6 +23,7 @@ from nbguard.patching.tried_edits import TriedEdits
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, counted
 from nbguard.rules.shapes._evidence import finish, shapes_figure, spelt
+from nbguard.rules.shapes._features import has_features_second
 from nbguard.scene.isolation import probing
 from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name
 from nbguard.scene.nested import map_tensors
@@ -50,6 +51,8 @@ def check(scene: Scene) -> Finding | None:
     layer: Any = calls[-1].module
     channels, shape = getattr(layer, "in_channels", getattr(layer, "num_channels", None)), tuple(given.shape)
     if shape[-1] != channels or shape[1] == channels or len(getattr(layer, "kernel_size", "hw")) != len(shape) - 2:
+        return None
+    if has_features_second(scene, shape):  # the layer was built with the wrong size
         return None
     # The outer calls that were given this very layout; mending the outermost also mends any skip connection.
     entries = [call for call in calls if call.input is not None and call.input.shape == given.shape]

@@ -26,7 +26,7 @@ from nbguard.scene.tracing import Use
 
 def check(scene: Scene) -> Finding | None:
     found = _find(scene) if scene.says("size mismatch for", "ignore_mismatched_sizes") else None
-    if found is None or not found.sizes:
+    if found is None or not found.sizes or found.is_transposed:
         return None
     key, (saved, own) = next(iter(found.sizes.items()))
     if found.is_head:

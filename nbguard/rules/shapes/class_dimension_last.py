@@ -13,6 +13,7 @@ from nbguard.patching.errors import attempts
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code
 from nbguard.rules.shapes._evidence import finish, shapes_figure, spelt
+from nbguard.rules.shapes._features import has_features_second
 from nbguard.rules.shapes._loss_arguments import argument_names, edit_losses, rehearse_loss
 from nbguard.scene.losses import CLASS_LOSSES
 from nbguard.scene.scene import Scene
@@ -23,7 +24,7 @@ def check(scene: Scene) -> Finding | None:
     if call is None or call.scores is None or call.function not in CLASS_LOSSES:
         return None
     scores, target = call.scores_shape, tuple(call.target.shape)
-    if len(scores) < 3 or scores[:-1] != target:
+    if len(scores) < 3 or scores[:-1] != target or has_features_second(scene, scores):
         return None
     names, needed = argument_names(scene), (scores[0], scores[-1], *scores[1:-1])
     move = "transpose(1, 2)" if len(scores) == 3 else "movedim(-1, 1)"
