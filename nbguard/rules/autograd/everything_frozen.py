@@ -18,11 +18,12 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, counted, listed
 from nbguard.scene.autograd_graphs import trained_by
-from nbguard.scene.kinds import is_a, is_optimizer, is_pretrained_model
+from nbguard.scene.kinds import is_a, is_optimizer, is_pretrained_model, is_tensor
 from nbguard.scene.layer_calls import layer_name
 from nbguard.scene.reach import literal, steps_to
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import FUNCTIONS
+from nbguard.scene.tracing import Use
 
 _FREEZING = ("requires_grad_", "parameters", "named_parameters", "freeze", "from_pretrained", "load_adapter")
 
@@ -34,6 +35,8 @@ def check(scene: Scene) -> Finding | None:
     if not models or any(weight.requires_grad for model in models for weight in model.parameters()):
         return None
     optimized = {id_ for found in scene.live(is_optimizer) for id_ in trained_by(found)}
+    if _wants_gradients_of_inputs(scene, models):
+        return None
     model = next((model for model in models if optimized & set(map(id, model.parameters()))), models[0])
     name, count = layer_name(scene, model), sum(weight.numel() for weight in model.parameters())
     cause = f"All {counted(count, 'parameter')} of {code(name)} have `requires_grad=False`, so none is trainable."
@@ -53,6 +56,23 @@ def check(scene: Scene) -> Finding | None:
         patches=patches,
         advice=None if patches else "Call `requires_grad_(True)` on the layers that should learn.",
     )
+
+
+def _wants_gradients_of_inputs(scene: Scene, models: list[nn.Module]) -> bool:
+    """As style transfer and adversarial examples do, for which the model is frozen on purpose."""
+    optimizers = [path.value for path in scene.in_play.values() if is_optimizer(path.value)]
+    weights = {id(weight) for model in models for weight in model.parameters()}
+    if any(weights & trained_by(optimizer) for optimizer in optimizers):
+        return False
+    held = [tensor for optimizer in optimizers for group in optimizer.param_groups for tensor in group["params"]]
+    read = [
+        Use(site.at(site.node.value), frame).value
+        for frame in scene.user_frames
+        for site in (frame.site.scope.find(ast.Attribute, nested=False) if frame.site else ())
+        if site.node.attr == "grad"
+    ]
+    # A parameter of no model in play is more likely left over from a model that was since built again.
+    return any(is_tensor(value) and not isinstance(value, nn.Parameter) for value in (*held, *read))
 
 
 def _adapters(model: Any) -> list[str]:

@@ -28,6 +28,7 @@ from nbguard.scene.step_code import functions_called
 from nbguard.scene.step_replay import Replay, Step
 
 _ESCAPES = ("item", "numpy", "tolist", "__float__", "__array__", "tensor")
+_KEEP_ZERO = ("to", "cuda", "float", "squeeze", "sum", "mean", "mul", "div", "__mul__", "__rmul__", "__truediv__")
 
 
 def check(scene: Scene) -> Finding | None:
@@ -40,7 +41,7 @@ def check(scene: Scene) -> Finding | None:
     if done.value.requires_grad:  # a replay always records, and leaves out the blocks that the step is in
         return _recording_is_off(scene, step)
     cut = _cut(done)
-    if cut is None:
+    if cut is None or _is_starting_zero(done):
         return None
     loss = code(step.result.text) if step.result else "the loss"
     name = code(DECISIONS.get(cut.name) or {"tensor": "torch.tensor"}.get(cut.name, cut.name.strip("_")))
@@ -72,6 +73,20 @@ def _cut(done: Replay) -> Operation | None:
     """Values that pass through Python numbers or NumPy cannot be followed, so then it is the last way out."""
     escapes = [op for op in done.operations if op.name in (*_ESCAPES, "detach") and op.cuts_graph]
     return done.recorder.cut_behind(done.value) or (escapes[-1] if escapes else None)
+
+
+def _is_starting_zero(done: Replay) -> bool:
+    """Whether the loss is a constant zero to which no term was added, so that nothing was there to be cut off."""
+    maker = done.recorder.maker_of(done.value)
+    while maker and maker.name in _KEEP_ZERO:
+        maker = maker.follows
+    if maker is None or done.value.any():
+        return False
+    if maker.name in ("zeros", "new_zeros", "zeros_like"):
+        return True
+    call = maker.site if maker.name in ("tensor", "as_tensor", "new_tensor") else None
+    given = call.argument("data", 0) if call and isinstance(call.node, ast.Call) else None
+    return given is not None and not given.find(ast.Name)
 
 
 def _no_grad_around(scene: Scene, step: Step, cut: Operation) -> Site | None:

@@ -13,20 +13,23 @@ optimizer has since changed.
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from nbguard.patching.errors import CannotPatch, attempts
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code
-from nbguard.scene.autograd_graphs import has_graph
+from nbguard.scene.autograd_graphs import has_graph, leaves_behind, nodes_behind
 from nbguard.scene.frames import Frame
+from nbguard.scene.nested import tensors
 from nbguard.scene.notebook import bindings, is_users, vars_of
 from nbguard.scene.reach import walk
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site, root_name
-from nbguard.scene.step_code import LOOPS, failed_backward, leading_to, statements_around
+from nbguard.scene.step_code import LOOPS, failed_backward, leading_to, reads, statements_around
+from nbguard.scene.step_replay import Step
 from nbguard.scene.tracing import Use, parameter_names
 
 _DETACHED = '''
@@ -96,11 +99,42 @@ def _in_loops(scene: Scene) -> Iterator[_Carried]:
         step = [*leading_to(frame.site), frame.site]
         for loop in (site for site in statements_around(frame.site) if isinstance(site.node, LOOPS)):
             for read in _read_before_written(loop):
-                if any(part.contains(read) for part in step) and has_graph(Use(read, frame).value):
+                state = Use(read, frame)
+                is_attached = any(part.contains(read) for part in step) and has_graph(state.value)
+                if is_attached and not _is_cut_by_loop(scene, state, loop):
                     first = loop.at(loop.node.body[0])
                     place = first if _exists_before(scene, read, loop) else read.statement
                     yield _Carried(read.text, read, place, read.text)
             break
+
+
+def _is_cut_by_loop(scene: Scene, state: Use, loop: Site) -> bool:
+    """Play what the loop does to the state between one `backward` and the next, and see if its graph survives."""
+    step = scene.shared(Step.find)
+    if step is None or step.frame is not state.frame or step.backward is None or step.result is None:
+        return False
+    body = [loop.at(node) for node in loop.node.body]
+    after = [part for part in body if part.start > step.backward.start and _stores(part, state.site)]
+    if not all(isinstance(part.node, ast.Assign) for part in after):
+        return False  # a condition would be read with the next step's counters
+    before = [part for part in leading_to(step.result) if part in step.statements or _stores(part, state.site)]
+    handed_on = [state.frame.variables.get(other) for part in after for other in reads(part)]
+    return _misses(replace(step, statements=[*after, *before]), [state.value, *handed_on])
+
+
+def _stores(statement: Site, place: Site) -> bool:
+    return any(site.text == place.text and isinstance(site.node.ctx, ast.Store) for site in statement.find(_PLACES))
+
+
+def _misses(step: Step | None, state: Any) -> bool:
+    """Whether a step, run again from this state, gives a loss whose graph does not lead back to it."""
+    done = step.replay() if step else None
+    if done is None or not has_graph(done.value):
+        return False
+    parts = [tensor for tensor in tensors(state).values() if tensor.grad_fn is not None]
+    if leaves_behind(done.value) & {id(done.doubles.of(part)) for part in parts}:
+        return False
+    return {part.grad_fn for part in parts}.isdisjoint(nodes_behind(tensors(done.value).values()))
 
 
 def _exists_before(scene: Scene, read: Site, loop: Site) -> bool:
@@ -119,9 +153,16 @@ def _on_modules(scene: Scene) -> Iterator[_Carried]:
         attached = {f"self.{name}" for name, value in held.items() if name[0] != "_" and has_graph(value)}
         for method in scene.definitions(layer) if attached else ():
             for read in (read for read in _read_before_written(method) if read.text in attached):
+                if _is_cut_by_module(scene, layer, read):
+                    continue
                 yield _from_loop(scene, layer, read) or _Carried(
                     read.text, read, statements_around(read)[-1], read.text
                 )
+
+
+def _is_cut_by_module(scene: Scene, layer: object, read: Site) -> bool:
+    state = vars_of(layer).get(read.node.attr)  # not a buffer, of which a replay has only a copy
+    return state is not None and _misses(scene.shared(Step.find), state)
 
 
 def _from_loop(scene: Scene, layer: object, read: Site) -> _Carried | None:

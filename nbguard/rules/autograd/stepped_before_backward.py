@@ -10,6 +10,7 @@ and its gradients can no longer be worked out. It is common with two optimizers,
 Compute the second loss after the first optimizer's step.
 """
 
+import ast
 import textwrap
 from functools import partial
 
@@ -18,7 +19,7 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code
-from nbguard.scene.autograd_graphs import leaves_behind, trained_by
+from nbguard.scene.autograd_graphs import has_graph, leaves_behind, trained_by
 from nbguard.scene.kinds import is_optimizer
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site
@@ -34,8 +35,8 @@ def check(scene: Scene) -> Finding | None:
     backward, frame = step.backward, step.frame
     for call in (call for part in earlier_in_step(backward) for call in part.calls("step")):
         optimizer = Use(call.at(getattr(call.node.func, "value", call.node.func)), frame).value
-        stale = _computed_before(step, call, trained_by(optimizer)) if is_optimizer(optimizer) else []
-        if stale:
+        weights = trained_by(optimizer) if is_optimizer(optimizer) else set()
+        if weights and _may_need(Use(step.result, frame), weights) and (stale := _computed_before(step, call, weights)):
             patches = attempts(partial(_compute_again, scene, stale, backward))
             return Finding(
                 title=f"{code(call.text)} changes weights in place that {code(backward.text)} still needs",
@@ -47,6 +48,12 @@ def check(scene: Scene) -> Finding | None:
                 location=call.location,
             )
     return None
+
+
+def _may_need(loss: Use, weights: set[int]) -> bool:
+    """Names may lead from the weights to a loss where its graph does not, as through a `detach`."""
+    parts = [loss.value] if has_graph(loss.value) else [Use(n, loss.frame).value for n in loss.site.find(ast.Name)]
+    return not has_graph(parts) or bool(leaves_behind(parts) & weights)
 
 
 def _computed_before(step: Step, call: Site, weights: set[int]) -> list[Site]:
