@@ -1,6 +1,8 @@
 """Tell when the package in memory is no longer the one on disk."""
 
+import ast
 import importlib.metadata
+import inspect
 import re
 import sys
 import time
@@ -50,6 +52,35 @@ class StalePackage:
             if time.monotonic() > deadline:
                 break
         return False
+
+    def still_refuses(self, callee: object, keyword: str) -> bool:
+        """Whether this function or class is on disk with a signature that has no place for a keyword."""
+        if inspect.ismethod(callee):
+            owner = callee.__self__ if isinstance(callee.__self__, type) else type(callee.__self__)
+            module, path = owner.__module__, [*owner.__qualname__.split("."), callee.__name__]
+        elif inspect.isfunction(callee) or isinstance(callee, type):
+            module, path = callee.__module__, callee.__qualname__.split(".") + ["__init__"] * isinstance(callee, type)
+        else:
+            return False
+        file = vars_of(self.modules.get(module)).get("__file__")
+        function = _definition(Path(file), path) if isinstance(file, str) else None
+        if not isinstance(function, ast.FunctionDef) or function.args.kwarg:
+            return False
+        return keyword not in {parameter.arg for parameter in (*function.args.args, *function.args.kwonlyargs)}
+
+
+def _definition(file: Path, path: list[str]) -> ast.AST | None:
+    """None also for a decorated one, as a decorator may take arguments of its own."""
+    try:
+        scope: ast.Module | ast.ClassDef | ast.FunctionDef = ast.parse(_read(file))
+    except (SyntaxError, ValueError):
+        return None
+    for name in path:
+        found = [node for node in scope.body if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name]
+        if not found or found[-1].decorator_list:
+            return None
+        scope = found[-1]
+    return scope
 
 
 def _read(file: Path) -> str:

@@ -60,10 +60,8 @@ def _suspects(scene: Scene) -> Iterator[str]:
     things = [error.obj] if isinstance(error, AttributeError) else []
     modules = [error.name] if isinstance(error, ImportError) else []
     if scene.frames:
-        last = scene.frames[-1]
-        modules.append(last.globals.get("__name__"))
-        if isinstance(error, TypeError) and last.site and isinstance(last.site.node, ast.Call):
-            things.append(Use(last.site.at(last.site.node.func), last).value)
+        modules.append(scene.frames[-1].globals.get("__name__"))
+        things.append(_refusing_callee(scene))
     for thing in things:
         own = vars_of(thing).get("__name__") if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
         modules += [own, type(thing).__module__]
@@ -72,10 +70,21 @@ def _suspects(scene: Scene) -> Iterator[str]:
     yield from (name.partition(".")[0] for name in modules if isinstance(name, str) and name != "__main__")
 
 
+def _refusing_callee(scene: Scene) -> object:
+    """What was being called, if the call itself raised a `TypeError`."""
+    last = scene.frames[-1] if scene.frames and isinstance(scene.error, TypeError) else None
+    if last is None or last.site is None or not isinstance(last.site.node, ast.Call):
+        return None
+    return Use(last.site.at(last.site.node.func), last).value
+
+
 def _explains(scene: Scene, package: StalePackage, missing: str | None) -> bool:
     """A mistyped name is missing from the new version too, and a restart would not bring it."""
     if missing is not None:
-        return package.now_has(missing)
+        # Where the package passes an argument on, its new version may take it anywhere on the way.
+        is_direct = scene.says("unexpected keyword") and not any(package.holds(f.filename) for f in scene.frames)
+        is_refused = is_direct and package.still_refuses(_refusing_callee(scene), missing)
+        return not is_refused and package.now_has(missing)
     is_raised_inside = bool(scene.frames) and package.holds(scene.frames[-1].filename)
     return package.name.lower() in scene.message.lower() and (package.loaded in scene.message or is_raised_inside)
 
