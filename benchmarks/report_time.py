@@ -3,6 +3,7 @@
 Each time is taken in a new process, and the two alternate. Run: python benchmarks/report_time.py
 """
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -39,6 +40,7 @@ def seconds(*arguments: object) -> float:
 
 
 def main() -> int:
+    compileall.compile_dir(ROOT / "nbguard", quiet=1)  # as pip does on installing it, and did for torch
     ratios = []
     for case in sorted((ROOT / "tests" / "cases" / "founding").glob("*.py")):
         rounds = [(seconds(FIRST_REPORT, ROOT, case), seconds(IMPORT_TORCH)) for _ in range(ROUNDS)]

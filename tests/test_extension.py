@@ -180,6 +180,14 @@ def test_a_crash_inside_nbguard_leaves_the_users_error_alone(session, broken):
     assert (report is None) == (broken == "scene")
 
 
+@in_own_kernel()
+def test_the_users_garbage_collection_settings_outlast_a_report(session):
+    session.must("import gc, torch; gc.set_threshold(500, 7, 3)")
+    session.run("torch.nn.Linear(3, 1)(torch.ones(2, 3, dtype=torch.float64))")
+    assert session.findings
+    assert session["gc.get_threshold()"] == (500, 7, 3)
+
+
 @in_own_kernel(gpus=2)
 def test_an_interrupt_gets_no_report(session):
     report = fail(session)
