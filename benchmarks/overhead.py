@@ -3,7 +3,7 @@
 The variants run interleaved, as cells of one real kernel, so that the guard draws its panel. A round's figure is the
 mean time of its steps after the first few; the table gives the median over the rounds of each variant's ratio to the
 plain cell of the same round. The two other tools differ by far more than the noise, and join every fifth round.
-Run: python benchmarks/overhead.py [--rounds N] [--model mlp|bert]
+Run: python benchmarks/overhead.py [--rounds N] [--model mlp|small-mlp|bert]
 """
 
 import argparse
@@ -28,14 +28,14 @@ torch.set_num_threads(1)
 device = "cuda" if torch.cuda.is_available() else "cpu"
 WARM_UP = 10
 
-def make(kind):
-    if kind == "mlp":
-        model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
-        inputs, batch, steps = lambda rows: torch.randn(rows, 64), 32, 500
-    else:
+def make(kind, batch):
+    if kind == "bert":
         sizes = dict(hidden_size=128, intermediate_size=512, num_hidden_layers=4, num_attention_heads=4)
         model = BertForSequenceClassification(BertConfig(vocab_size=8000, num_labels=10, **sizes))
-        inputs, batch, steps = lambda rows: torch.randint(8000, (rows, 32)), 8, 20
+        inputs, steps = lambda rows: torch.randint(8000, (rows, 32)), 20
+    else:
+        model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
+        inputs, steps = lambda rows: torch.randn(rows, 64), 500
     rows = batch * (WARM_UP + steps)
     return model.to(device), DataLoader(TensorDataset(inputs(rows), torch.randint(10, (rows,))), batch, shuffle=True)
 
@@ -64,11 +64,12 @@ VARIANTS = {
     "detect_anomaly": f"with torch.autograd.set_detect_anomaly(True):\n    {TRAIN}",
     "DebugUnderflowOverflow": f"DebugUnderflowOverflow(model)\n{TRAIN}",
 }
-MODELS = ("mlp", "bert")
+# Rows in a batch. The guard's cost is a fixed time for each step, so "mlp" gets as many as make a step take 1 ms here.
+MODELS = {"mlp": None, "small-mlp": 32, "bert": 8}
 NBGUARD = ("loaded", "%%guard")
 # A cell of two steps, timed from before nbguard's hook at its start to after the one at its end.
 TIMED_CELL = """
-model, loader = make("mlp")
+model, loader = make("mlp", 32)
 optimizer, marks, events = torch.optim.Adam(model.parameters()), [], get_ipython().events.callbacks
 events["pre_run_cell"].insert(0, lambda info: marks.append(time.perf_counter()))
 events["post_run_cell"].append(lambda result: marks.append(time.perf_counter()))
@@ -107,10 +108,18 @@ class Kernel:
     def value(self, expression: str):
         return json.loads(self.run(f"print(json.dumps({expression}))")[-1].text)
 
-    def step_seconds(self, kind: str, variant: str) -> float:
+    def step_seconds(self, kind: str, batch: int, variant: str) -> float:
         loading = "%reload_ext nbguard" if variant in NBGUARD else "%unload_ext nbguard"
-        self.run(loading, f"model, loader = make({kind!r})", VARIANTS[variant])
+        self.run(loading, f"model, loader = make({kind!r}, {batch})", VARIANTS[variant])
         return self.value("result")
+
+
+def rows_in_a_millisecond(kernel: Kernel, kind: str) -> int:
+    """The largest batch, in eights, whose plain step takes no more than 1 ms."""
+    batch = 8
+    while statistics.median(kernel.step_seconds(kind, batch + 8, "plain") for _ in range(3)) <= 0.001:
+        batch += 8
+    return batch
 
 
 def fixed_cost(kernel: Kernel) -> None:
@@ -125,12 +134,13 @@ def fixed_cost(kernel: Kernel) -> None:
 
 
 def per_step(kernel: Kernel, kind: str, rounds: int) -> None:
-    times = []
+    times, batch = [], MODELS[kind] or rows_in_a_millisecond(kernel, kind)
     for index in range(rounds):
         variants = ["loaded", "plain", "%%guard"][:: -1 if index % 2 else 1]
         variants += [variant for variant in VARIANTS if variant not in variants and index % 5 == 0]
-        times.append({variant: kernel.step_seconds(kind, variant) for variant in variants})
-    print(f"{kind}: a plain step takes {statistics.median(one['plain'] for one in times) * 1000:.2f} ms")
+        times.append({variant: kernel.step_seconds(kind, batch, variant) for variant in variants})
+    plain = statistics.median(one["plain"] for one in times)
+    print(f"{kind}, {batch} rows: a plain step takes {plain * 1000:.2f} ms")
     for variant in list(VARIANTS)[1:]:
         low, middle, high = statistics.quantiles(one[variant] / one["plain"] for one in times if variant in one)
         print(f"  {variant:24} {middle:.3f}×  (quartiles {low:.3f} and {high:.3f})", flush=True)

@@ -71,7 +71,8 @@ class _Guard:
 
     def start(self, _torch: ModuleType) -> None:
         from nbguard.distributed.launches import Launches
-        from nbguard.watch.run import Host, WatchedRun
+        from nbguard.watch.inquiry import Host
+        from nbguard.watch.run import WatchedRun
 
         host = Host(self._notebook, engine.examine, self._stop, self._show, self._namespace, self._keep_going)
         self._run = WatchedRun(host)

@@ -25,14 +25,13 @@ def gradient_totals(optimizer: Any) -> tuple[complex, list[Tensor]]:
     They can also overflow, so only a finite one is proof.
     """
     on_cpu, by_device = 0.0, defaultdict(list)
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            if (gradient := parameter.grad) is None:
-                continue
-            if gradient.is_cpu:
-                on_cpu += gradient.sum().item()
-            elif type(gradient) is Tensor and not gradient.is_meta:  # a sharded one's norm is a collective operation
-                by_device[gradient.device].append(_values(gradient))
+    for parameter in parameters_of(optimizer):
+        if (gradient := parameter.grad) is None:
+            continue
+        if gradient.is_cpu:
+            on_cpu += gradient.sum().item()
+        elif type(gradient) is Tensor and not gradient.is_meta:  # a sharded one's norm is a collective operation
+            by_device[gradient.device].append(_values(gradient))
     return on_cpu, [_total_norm(gradients) for gradients in by_device.values()]
 
 
@@ -66,11 +65,11 @@ class CarriedGradients:
     """
 
     def __init__(self) -> None:
-        self.trails: dict[int, _Trail] = {}
+        self._trails: dict[int, _Trail] = {}
         self._steps: dict[int, int] = defaultdict(int)
 
     def after_step(self, optimizer: Any) -> None:
-        self.trails.pop(id(optimizer), None)
+        self._trails.pop(id(optimizer), None)
         if len(self._steps) > 100 or self._steps[id(optimizer)] >= STEPS_FOLLOWED:
             return
         self._steps[id(optimizer)] += 1
@@ -78,21 +77,24 @@ class CarriedGradients:
         if dense:
             smallest = min(dense, key=Tensor.numel)
             assert smallest.grad is not None
-            self.trails[id(optimizer)] = _Trail(smallest, smallest.grad, smallest.grad.detach().clone())
+            self._trails[id(optimizer)] = _Trail(smallest, smallest.grad, smallest.grad.detach().clone())
+
+    def forget(self) -> None:
+        self._trails.clear()
 
     def before_backward(self) -> None:
-        for key, trail in list(self.trails.items()):
+        for key, trail in list(self._trails.items()):
             if trail.is_replaced or not (trail.is_unchanged() & trail.gradient.any()):
-                del self.trails[key]
+                del self._trails[key]
 
     def after_backward(self) -> None:
-        for trail in self.trails.values():
+        for trail in self._trails.values():
             if not trail.is_replaced:  # a hook may have stepped and cleared it meanwhile
                 trail.has_grown = trail.has_grown or not trail.is_unchanged()
                 trail.last_seen = trail.gradient.detach().clone()
 
     def are_carried(self, optimizer: Any) -> bool:
-        trail = self.trails.get(id(optimizer))
+        trail = self._trails.get(id(optimizer))
         return trail is not None and trail.has_grown and not trail.is_replaced
 
 

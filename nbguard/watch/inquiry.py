@@ -1,0 +1,119 @@
+"""Ask the rules about a running cell, and stop it or warn by what they find."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from nbguard.report import Finding
+from nbguard.report.status import RunStatus
+from nbguard.scene.moments import Moment, running_frames
+from nbguard.scene.notebook import Notebook
+from nbguard.scene.observed import ModelCall, Observed
+from nbguard.scene.scene import Scene
+from nbguard.scene.schedule import planned_work
+from nbguard.watch.forecast import Examine, forecast
+from nbguard.watch.tally import Tally
+from nbguard.watch.values import Suspect
+
+logger = logging.getLogger("nbguard")
+
+
+@dataclass
+class Host:
+    """What a watched run needs from the world around it."""
+
+    notebook: Callable[[], Notebook]
+    examine: Examine
+    stop: Callable[[tuple[Finding, ...], str], NoReturn]  # given the findings, and what to say if there are none
+    show: Callable[[RunStatus], None]
+    namespace: dict[str, Any] | None
+    keep_going: bool
+
+
+class Inquiry:
+    def __init__(self, host: Host, tally: Tally, before_stopping: Callable[[], None]) -> None:
+        self._host, self._tally, self._before_stopping = host, tally, before_stopping
+        self.warnings: dict[str, Finding] = {}
+        self.is_under_way = False
+        self._asked_about: set[str] = set()
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """Pause the seams. Nothing that goes wrong in nbguard may reach the user's loop."""
+        self.is_under_way = True
+        try:
+            yield
+        except Exception:
+            logger.debug("watching failed", exc_info=True)
+        finally:
+            self.is_under_way = False
+
+    def about_step(self, step: Observed) -> None:
+        """Each symptom is looked into once, unless it is one that stops the run."""
+        new = step.symptoms - self._asked_about
+        must_stop = bool(step.non_finite_gradients) and not self._host.keep_going
+        if new or must_stop:
+            self._asked_about |= new
+            findings = self._examine(Moment.now(), lambda scene: scene.with_observed(step))
+            self._take(findings, "an optimizer was about to apply gradients that are not finite" if must_stop else None)
+
+    def about_later_batches(self, call: ModelCall) -> None:
+        assert call.moment is not None
+        finding, seconds = None, self._tally.seconds / max(self._tally.batches, 1)
+        with self.aside():
+            scene = Scene.at(call.moment, self._host.notebook())
+            self._note_planned_work(scene)
+            finding = forecast(scene, call, self._host.examine, seconds)
+        _forget_locals()
+        self._take((finding,) if finding else ())
+
+    def about_bad_value(self, suspect: Suspect) -> None:
+        error = suspect.error()
+        findings = self._examine(suspect.moment, lambda scene: scene.with_evidence(**suspect.as_evidence()), error)
+        # Whatever the user asked, going on would train on values that were made up.
+        where = self._line_of(suspect.moment)
+        self._stop(findings, f"a value was out of range{where}, and was kept from the GPU ({error})")
+
+    def _examine(
+        self, moment: Moment, complete: Callable[[Scene], Scene], error: Exception | None = None
+    ) -> tuple[Finding, ...]:
+        findings: tuple[Finding, ...] = ()
+        with self.aside():
+            scene = complete(Scene.at(moment, self._host.notebook(), error))
+            self._note_planned_work(scene)
+            findings = self._host.examine(scene)
+        _forget_locals()
+        return findings
+
+    def _note_planned_work(self, scene: Scene) -> None:
+        if not self._tally.steps:
+            self._tally.total_steps, self._tally.total_batches = planned_work(scene)
+
+    def _line_of(self, moment: Moment) -> str:
+        """The flags are read later, so the traceback ends elsewhere."""
+        with self.aside():
+            frames = Scene.at(moment, self._host.notebook()).user_frames
+            if frames and frames[-1].location:
+                return f" in `{frames[-1].location.text}`"
+        return ""
+
+    def _take(self, findings: tuple[Finding, ...], reason_to_stop: str | None = None) -> None:
+        if reason_to_stop or (not self._host.keep_going and any(found.severity == "error" for found in findings)):
+            self._stop(findings, reason_to_stop or "")
+        for finding in findings:
+            self.warnings.setdefault(finding.rule, finding)
+
+    def _stop(self, findings: tuple[Finding, ...], reason: str) -> NoReturn:
+        self._before_stopping()
+        self._host.stop(findings, reason)
+
+
+def _forget_locals() -> None:
+    """Before Python 3.13, reading a running function's variables leaves a copy that keeps their tensors alive."""
+    if sys.version_info < (3, 13) and sys.gettrace() is None:
+        for frame in running_frames()[2:]:
+            if frame.f_code.co_flags & 1 and "locals" not in frame.f_code.co_names:  # a function's, not a module's
+                frame.f_locals.clear()
