@@ -16,9 +16,16 @@ from nbguard.scene.frames import Frame
 from nbguard.scene.kinds import is_loader
 from nbguard.scene.placement import On, devices_in, first_batch, is_batch
 from nbguard.scene.source import COMPREHENSIONS, FUNCTIONS, SCOPES, Site, called_name
+from nbguard.scene.tracing import parameter_names
 from nbguard.scene.values import UNKNOWN, bound_arguments, evaluate
 
 DEEPEST_CALL = 3
+
+
+def running_lambda(frame: Frame) -> Site | None:
+    """The lambda that a frame runs, if it uses nothing but its arguments and globals."""
+    function = frame.site.enclosing(ast.Lambda) if frame.site and frame.function == "<lambda>" else None
+    return function if function and set(frame.locals) <= set(parameter_names(function.node)) else None
 
 
 class DeviceFlow(Expressions):
@@ -29,13 +36,18 @@ class DeviceFlow(Expressions):
         """The failing statement of a frame. In a replica, `home` is the device on which everything belongs."""
         assert frame.site is not None
         flow = cls(frame.notebook, dict(frame.variables), home, failing=frame.site)
-        flow.run(frame.site.statement, with_blocks=False)
+        if function := running_lambda(frame) if home else None:
+            flow.value(function.at(function.node.body))
+        else:
+            flow.run(frame.site.statement, with_blocks=False)
         return flow
 
     def go_on(self) -> "DeviceFlow":
         """Follow the rest of the scope, from the failing statement on."""
         failing, self.failing = self.failing, None
         assert failing is not None
+        if failing.enclosing(ast.Lambda):
+            return self  # the statements around a lambda ran when it was made
         for block in ("body", "orelse"):
             self._run_all(failing, getattr(failing.statement.node, block, []))
         for outer in (failing.statement, *failing.statement.ancestors()):

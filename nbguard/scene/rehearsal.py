@@ -77,6 +77,28 @@ class Rehearsal:
         except Exception:
             return UNKNOWN
 
+    def run_last_share(self, around: Callable[[], Any]) -> Any:
+        """The last replica's output, computed in this thread so that `around` can watch."""
+        call = self.call
+        try:
+            with self.double() as double:
+                given = self.copied((call.args, call.kwargs), double.src_device_obj)
+                args, kwargs = cut_tensors(given, call.gpus, call.wrapper.dim)[-1]
+                with around():
+                    return double.module(*args, **kwargs)
+        except Exception:
+            return UNKNOWN
+
+    def seam_for(self, keys: Keys, rearrange: Callable[[Shares], Shares]) -> Seam | None:
+        """How an output's pieces relate when the replicas get other rows; None if a trial cannot tell."""
+        if not self.has_values or self.call.given is None or self.call.overrides("scatter"):
+            return None
+        try:
+            pieces = self.run_shares(rearrange(self.divide({})))
+        except Exception:
+            return None
+        return None if pieces is UNKNOWN else seams(pieces, UNKNOWN, self.rows).get(keys)
+
     def run_pieces(self, scatter: Callable[..., Any] | None = None) -> Any:
         """Each replica's output, with this in place of the wrapper's `scatter`."""
         if self.is_blank:

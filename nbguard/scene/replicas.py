@@ -80,6 +80,12 @@ class ReplicaCall:
 
         return map_tensors(resize, tuple(self.args[0])), map_tensors(resize, dict(self.kwargs[0]))
 
+    @property
+    def can_be_resized(self) -> bool:
+        """Whether `sample` gives every tensor the rows that it is asked for."""
+        rows, dim = self.rows[0] + 1, self.wrapper.dim
+        return all(tensor.shape[dim] == rows for tensor in tensors(self.sample(rows)).values() if tensor.dim() > dim)
+
     def shapes_for(self, rows: int) -> dict[Keys, tuple[int, ...]]:
         """The shapes that one replica would return for this many rows."""
         args, kwargs = self.sample(rows)

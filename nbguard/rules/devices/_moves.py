@@ -2,11 +2,14 @@
 
 import ast
 import contextlib
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from nbguard.patching import edits
+from nbguard.patching.anchors import anchor
 from nbguard.patching.errors import CannotPatch
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.syntax import operand as bracketed
@@ -17,7 +20,7 @@ from nbguard.rules.devices._stray import Stray
 from nbguard.rules.devices._trial import rehearse
 from nbguard.scene.device_calls import Clash, Operand
 from nbguard.scene.device_errors import replica_device
-from nbguard.scene.device_flow import DeviceFlow
+from nbguard.scene.device_flow import DeviceFlow, running_lambda
 from nbguard.scene.frames import Frame
 from nbguard.scene.kinds import is_a, is_module, is_pretrained_model, is_tensor
 from nbguard.scene.placement import CPU, FACTORIES, On, devices_in, is_among, is_batch, named_device
@@ -27,6 +30,8 @@ from nbguard.scene.values import evaluate
 
 
 def move_where_used(stray: Stray) -> Patch:
+    if function := running_lambda(stray.frame):
+        return _replace_lambda(stray, function)
     cell = NextCell(stray.scene)
     moves = Moves(cell)
     moves.mend(stray.clash)
@@ -36,6 +41,38 @@ def move_where_used(stray: Stray) -> Patch:
     ending, restart = continue_training(cell)
     title = f"Use {listed(map(code, first), most=2)}{ending}"
     effect = f"The results are the same.{moves.others(len(first))} {restart}"
+    return cell.patch(title, safety="safe", effect=effect, checked=checked)
+
+
+def _replace_lambda(stray: Stray, function: Site) -> Patch:
+    """Editing the `__init__` that made a lambda would not change the live model, so give the model a new one."""
+    scene, cell = stray.scene, NextCell(stray.scene)
+    call, namespace = scene.replica_call, scene.notebook.namespace
+    if call is None or function.source.globals is not namespace or function.node.args.defaults:
+        raise CannotPatch("the lambda cannot be written again in this cell")
+    device = device_expression(stray.clash, in_replica=True)
+    moved = {one.site: f"{bracketed(one.site)}.to({device})" for one in stray.clash.strays}
+    changes = [edits.replacing(site, text) for site, text in moved.items()]
+    text = edits.apply(function.source.text, changes, function.start, function.end)
+    text = f"({text})" if "\n" in text else text
+    holders = [
+        (path, name)
+        for path, part in call.model.named_modules()
+        for name, value in vars(part).items()
+        if inspect.isfunction(value) and scene.notebook.definition(value) == function and not value.__closure__
+    ]
+    place = anchor(cell, call.model)
+    for path, name in holders:
+        place.insert(f"{place.name(call.model)}{steps_to(call.model, path)}.{name} = {text}")
+
+    def prepare(model: torch.nn.Module) -> None:
+        for path, name in holders:
+            vars(model.get_submodule(path))[name] = eval(text, dict(namespace))
+
+    checked = rehearse(cell, stray.frame, prepare)
+    ending, restart = continue_training(cell)
+    effect = f"The model keeps its weights and gets a new lambda; make the same change where it is written. {restart}"
+    title = f"Use {listed(map(code, moved.values()), most=2)}{ending}"
     return cell.patch(title, safety="safe", effect=effect, checked=checked)
 
 

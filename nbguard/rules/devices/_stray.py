@@ -19,7 +19,7 @@ from nbguard.scene.frames import Frame
 from nbguard.scene.hooked_outputs import HookedOutput
 from nbguard.scene.kinds import is_module, is_tensor
 from nbguard.scene.notebook import vars_of
-from nbguard.scene.placement import devices_in, spelt_device
+from nbguard.scene.placement import CPU, devices_in, spelt_device
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import FUNCTIONS, Site, called_name
 from nbguard.scene.tracing import Use, parameter_names
@@ -78,8 +78,8 @@ class Stray:
     @property
     def is_argument(self) -> bool:
         """Whether it came into the failing function as an argument."""
-        scope = self.operand.site.scope
-        given = parameter_names(scope.node) if isinstance(scope.node, FUNCTIONS) else []
+        function = self.operand.site.enclosing((*FUNCTIONS, ast.Lambda))
+        given = parameter_names(function.node) if function else []
         return any(name.partition("[")[0] in given for name in self.names)
 
     @property
@@ -158,6 +158,8 @@ class _Search:
             return Origin.PINNED, use
         if self.device.type == "cpu" and is_deviceless(site, variables):
             return Origin.MADE, use
+        if self.device.type == "cpu" and layer_on_cpu(use):
+            return Origin.GIVEN, use
         if found := self._inside_function(use):
             return found
         if not isinstance(site.node, ast.Name | ast.Attribute | ast.Subscript) or not self._is_here(use.value):
@@ -207,6 +209,12 @@ class _Search:
 
     def _is_here(self, value: Any) -> bool:
         return not is_module(value) and self.device in devices_in(value)
+
+
+def layer_on_cpu(call: Use) -> Site | None:
+    """What a call calls, if that is a module with all its weights on the CPU. Its inputs are then rightly there."""
+    layer = call.at(call.site.node.func) if isinstance(call.site.node, ast.Call) else None
+    return layer.site if layer and is_module(layer.value) and devices_in(layer.value) == [CPU] else None
 
 
 def _is_about_shape(site: Site) -> bool:

@@ -8,24 +8,27 @@ Move a model once it is complete, and keep lists of layers in an `nn.ModuleList`
 them.
 """
 
+import ast
 from typing import Any
 
 import torch
 from torch import nn
 
 from nbguard.patching.anchors import anchor
-from nbguard.patching.errors import attempts
+from nbguard.patching.errors import CannotPatch, attempts
 from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import continue_training
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import Grid, Lane, Remark
 from nbguard.report.wording import code, counted, listed
+from nbguard.rules.devices._departures import Departure
 from nbguard.rules.devices._model_edits import model_around
 from nbguard.rules.devices._moves import Moves, device_variables, move_where_used
 from nbguard.rules.devices._stray import Origin, Stray
 from nbguard.scene.placement import devices_in, spelt_device
-from nbguard.scene.reach import literal
+from nbguard.scene.reach import literal, walk
 from nbguard.scene.scene import Scene
+from nbguard.scene.tracing import Use
 
 
 def check(scene: Scene) -> Finding | None:
@@ -73,11 +76,18 @@ def _finding(scene: Scene, module: Any, needed: torch.device, why: str, used: St
     astray = [key.removeprefix("module.") for key, weight in weights if weight.device != needed]
     own = spelt_device(next(device for device in devices_in(module) if device != needed))
     which = "all its weights" if len(astray) == len(weights) > 2 else listed(map(code, astray), most=3)
-    patches = attempts(lambda: move_where_used(used) if used else _move(scene, module, needed))
+    departure = None if used else Departure.find(scene, module)
+    how = ", where they were made or last moved"
+    if departure:
+        line = departure.call.location
+        how = (
+            f": {code(departure.call.text)} ({line.source}, line {line.line}) moves the model itself, and makes no copy"
+        )
+    patches = attempts(lambda: move_where_used(used) if used else _move(scene, module, needed, departure))
     counts = {device: sum(weight.device == device for _, weight in weights) for device in devices_in(module)}
     return Finding(
         title=f"{code(name)} has weights on {own}, and they are needed on {needed}",
-        cause=f"{code(name)} has {which} on {own}, where they were made or last moved. {why}",
+        cause=f"{code(name)} has {which} on {own}{how}. {why}",
         facts={"module": name, "weights": astray[:8], "device": own.removeprefix("the "), "needed_on": str(needed)},
         patches=patches,
         advice=None if patches else f"Call {code(f'{name}.to({literal(str(needed))})')} once it has all its layers.",
@@ -88,14 +98,30 @@ def _finding(scene: Scene, module: Any, needed: torch.device, why: str, used: St
     )
 
 
-def _move(scene: Scene, module: Any, needed: torch.device) -> Patch:
+def _move(scene: Scene, module: Any, needed: torch.device, departure: Departure | None) -> Patch:
     cell = NextCell(scene)
     place = anchor(cell, module, *module.children())
     known = (name for name in device_variables(scene.notebook.namespace, needed) if place.knows(name))
     line = f"{place.name(module)}.to({next(known, literal(str(needed)))})"
-    place.insert(line)
+    if not departure or not any(site.text == line for site in cell.failing.block if site.end <= cell.failing.start):
+        place.insert(line)
+    if departure:
+        line = _move_back(cell, module, needed, departure.next_use)
     moves = Moves(cell)
     moves.mend_the_rest(scene.user_frames[-1])
     ending, restart = continue_training(cell)
     effect = f"The weights keep their values.{moves.others(0)} {restart}"
-    return cell.patch(f"Call {code(line)}{ending}", safety="safe", effect=effect, checked=None)
+    title = f"Call {code(line)}{' again before it is used' if departure else ''}{ending}"
+    return cell.patch(title, safety="safe", effect=effect, checked=None)
+
+
+def _move_back(cell: NextCell, module: Any, needed: torch.device, use: Use) -> str:
+    """Bring the model back as late as will do, since the lines in between may want it on the CPU."""
+    variables = use.frame.variables
+    named = dict.fromkeys(site.node.id for site in use.site.find(ast.Name))
+    path = walk((name, variables[name]) for name in (*named, *variables) if name in variables).get(id(module))
+    if path is None:
+        raise CannotPatch("the model has no name where it has to come back")
+    line = f"{path}.to({literal(str(needed))})"
+    cell.insert_before(use.site, line)
+    return line

@@ -12,6 +12,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -27,10 +28,11 @@ from nbguard.scene.placement import device_setting
 from nbguard.scene.reach import literal
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import FUNCTIONS, Site, called_name, root_name
-from nbguard.scene.tracing import Use, header_of
+from nbguard.scene.tracing import Use, header_of, parameter_names
 from nbguard.scene.values import evaluate
 
 _SAVED_ON = re.compile(r"Attempting to deserialize object on CUDA device (\d+)")
+_ABOUT_DEVICES = re.compile("gpu|cuda|dev|rank")
 _KEYWORDS = ("device", "device_ids", "output_device", "map_location")
 _POSITIONS = {
     "to": 0,
@@ -63,6 +65,8 @@ def check(scene: Scene) -> Finding | None:
     settings = list(_settings(scene, count))
     own = next((setting for setting in settings if failing.statement == setting.site.statement), None)
     saved = _SAVED_ON.search(scene.message)
+    if own and _is_misplaced_argument(scene, own):
+        return None
     if own:
         missing, what = own.missing, _history(scene, own)
         patches = attempts(lambda: _renumber(scene, own, settings, count))
@@ -115,6 +119,22 @@ def _settings(scene: Scene, count: int) -> Iterator[_Setting]:
             value = _listed_range(site, variables, scene) or device_setting(site.node, variables)
             if missing := [index for index in _ordinals(value) if index >= count]:
                 yield _Setting(site, value, missing)
+
+
+def _is_misplaced_argument(scene: Scene, setting: _Setting) -> bool:
+    """Whether the number was passed in the wrong position: it has the name of another parameter of the function."""
+    history = list(scene.tracer.history(Use(setting.site, scene.user_frames[-1])))
+    parts = (Use(name, history[-1].frame) for name in history[-1].site.find(ast.Name))
+    for chain in (history, *map(scene.tracer.history, parts)):
+        for parameter, given in pairwise(chain):
+            function, call = parameter.site.scope, given.site.source.parents[given.site.node]
+            if not isinstance(call, ast.Call) or not isinstance(function.node, FUNCTIONS):
+                continue
+            name = getattr(given.site.node, "attr", given.site.text).lower()
+            others = set(parameter_names(function.node)) - {parameter.site.text}
+            if name in others and _ordinals(given.value) == setting.missing and not _ABOUT_DEVICES.search(name):
+                return True
+    return False
 
 
 def _listed_range(site: Site, variables: dict[str, Any], scene: Scene) -> Any:

@@ -15,7 +15,7 @@ from nbguard.patching.errors import attempts
 from nbguard.report import Finding
 from nbguard.report.wording import code, listed
 from nbguard.rules.devices._moves import move_where_used
-from nbguard.rules.devices._stray import Origin, Stray
+from nbguard.rules.devices._stray import Origin, Stray, layer_on_cpu
 from nbguard.scene.code_search import CodeSearch
 from nbguard.scene.placement import CPU, devices_in, is_batch, spelt_device
 from nbguard.scene.scene import Scene
@@ -46,6 +46,8 @@ def check(scene: Scene) -> Finding | None:
 
 def _source(stray: Stray) -> str:
     statement = stray.root.site.statement
+    if layer := layer_on_cpu(stray.root):
+        return f"comes from {code(layer.text)}, whose weights are on the CPU ({stray.where})"
     if isinstance(statement.node, ast.For):
         return f"comes from {code(statement.at(statement.node.iter).text)} ({stray.where})"
     if stray.root.site == stray.operand.site or statement == stray.clash.site.statement:

@@ -30,7 +30,7 @@ def check(scene: Scene) -> Finding | None:
     if not is_global and stray.origin is not Origin.PINNED:
         return None
     if is_global:
-        reader = code(qualified_name(stray.operand.site.scope))
+        reader = "A lambda" if stray.frame.function == "<lambda>" else code(qualified_name(stray.operand.site.scope))
         how = f"{reader} reads {code(stray.name)} from outside the model ({stray.where}), and it stays on {own}."
     else:
         function = code(qualified_name(stray.root.site.scope))

@@ -14,8 +14,10 @@ from nbguard.report.wording import listed
 from nbguard.rules.gather._joining import Joining, shapes_of
 from nbguard.rules.gather._model_edits import TriedEdit, replicas_alone_fail
 from nbguard.scene.dependence import names_in
-from nbguard.scene.nested import Keys
+from nbguard.scene.kinds import is_tensor
+from nbguard.scene.nested import Keys, map_tensors
 from nbguard.scene.notebook import bindings
+from nbguard.scene.rehearsal import Rehearsal
 from nbguard.scene.scene import Scene
 from nbguard.scene.seams import Seam
 from nbguard.scene.source import Site, called_name
@@ -45,8 +47,9 @@ class Ragged:
             return None
         found = cls(joining, joining.culprit_of("fits"))
         if found.culprit:
-            seam = found.culprit[1]
-            return found if seam.ragged and seam.dim == joining.call.wrapper.dim else None
+            keys, seam = found.culprit
+            is_ragged = seam.ragged and seam.dim == joining.call.wrapper.dim
+            return found if is_ragged and not _depends_on_row_count(joining.rehearsal, keys) else None
         is_suspect = joining.call.stage == "replica" and (found.unpackings or found.longest)
         is_mended = is_suspect and replicas_alone_fail(joining) and (found.with_total_length or found.untrimmed)
         return found if is_mended else None
@@ -114,6 +117,23 @@ class Ragged:
             location=site.location if site else None,
             figure=joining.figure(culprit[0], culprit[1].ragged) if culprit else None,
         )
+
+
+def _depends_on_row_count(rehearsal: Rehearsal, keys: Keys) -> bool:
+    """Whether a length changes when every row comes twice. One that is taken from what is in the rows stays."""
+    if len(set(rehearsal.rows)) < 2:
+        return False
+    dim = rehearsal.call.wrapper.dim
+
+    def lengths(repeats: int) -> list[tuple[int, ...]] | None:
+        repeat = partial(map_tensors, lambda tensor: tensor.repeat_interleave(repeats, dim))
+        seam = rehearsal.seam_for(keys, lambda shares: list(map(repeat, shares)))
+        if seam is None or not all(map(is_tensor, seam.parts)):
+            return None
+        return [(*part.shape[:dim], *part.shape[dim + 1 :]) for part in seam.parts]
+
+    once, twice = lengths(1), lengths(2)
+    return once is not None and twice is not None and once != twice
 
 
 def _first_that_works(ways: Iterator[Callable[[], Mended]]) -> Mended | None:

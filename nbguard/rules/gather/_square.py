@@ -43,7 +43,7 @@ class SquareOutputs:
                 return None
             if differing:
                 dims[keys] = differing
-        return cls(scene, call, dims) if dims else None
+        return cls(scene, call, dims) if dims and not _is_square_by_chance(call, dims) else None
 
     @property
     def rows(self) -> int:
@@ -139,6 +139,15 @@ def describe_split(epoch: Epoch, gpus: int) -> str:
         f"{counted(count, 'batch', 'batches')} {agreeing(count, 'splits', 'split')} {summed(chunk(size, gpus))}"
         for size, count in counts.items()
     )
+
+
+def _is_square_by_chance(call: ReplicaCall, dims: dict[Keys, tuple[int, ...]]) -> bool:
+    """Whether an output is no wider for twice the rows: its width then counts classes or tokens, say, and not rows."""
+    try:
+        doubled = call.shapes_for(2 * call.rows[0]) if call.can_be_resized else {}
+    except Exception:
+        return False
+    return any(keys in doubled and doubled[keys][1:] == call.output_shapes[keys][0][1:] for keys in dims)
 
 
 def _follows_rows(call: ReplicaCall, keys: Keys, dims: tuple[int, ...]) -> bool:

@@ -36,6 +36,11 @@ def check(scene: Scene) -> Finding | None:
     lacking = [f"cuda:{index}" for index, part in devices if type(part) is type(gap)]
     instead = "no such key" if gap is ABSENT else "`None`" if gap is None else f"a Python {code(type(gap).__name__)}"
     branch = _branch(joining, keys[-1] if keys and isinstance(keys[-1], str) else name)
+    alike = joining.rehearsal.seam_for(keys, lambda shares: [shares[0]] * len(shares))
+    ignores_rows = alike is not None and alike.kind == "missing"  # replicas with the same rows still disagree
+    if ignores_rows and branch is None:
+        return None
+    how = "for itself" if ignores_rows else "from its own rows"
     why = f"It depends on {code('if ' + branch.text)}, which each" if branch else "What `forward` returns is what each"
     others = [k for k, other in joining.rehearsal.seams.items() if other.kind == "missing" and k != keys]
     patches = attempts(lambda: joining.adapt_wrapper(f"Join {code(name)} from the GPUs that have it"))
@@ -43,7 +48,7 @@ def check(scene: Scene) -> Finding | None:
         title=f"only some GPUs return {code(name)}",
         cause=(
             f"{joining.split()}. For {joining.named(keys)}, {listed(lacking)} {agreeing(len(lacking), 'has', 'have')} "
-            f"{instead}. {why} replica decides from its own rows, but to be gathered all replicas must return the "
+            f"{instead}. {why} replica decides {how}, but to be gathered all replicas must return the "
             "same keys."
         ),
         facts={**joining.facts(keys, seam), "lacking": lacking, "also": [joining.outputs.name(k) for k in others[:4]]},

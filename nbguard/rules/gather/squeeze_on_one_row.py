@@ -10,9 +10,9 @@ Name the dimensions to remove, as in `squeeze(-1)` or `flatten(1)`. Dropping the
 and at prediction time it would leave rows without an answer.
 """
 
-import contextlib
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from torch.overrides import TorchFunctionMode
@@ -27,6 +27,9 @@ from nbguard.rules.gather._model_edits import TriedEdit, replicas_alone_fail
 from nbguard.scene.frames import callers
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site
+from nbguard.scene.values import UNKNOWN
+
+Squeezed = dict[Site | None, set[tuple[int, ...]]]  # shapes by call; None stands for calls that cannot be placed
 
 
 def check(scene: Scene) -> Finding | None:
@@ -37,11 +40,15 @@ def check(scene: Scene) -> Finding | None:
     culprit = joining.culprit_of("rank") if sites else None
     if not (culprit or (sites and replicas_alone_fail(joining))):
         return None
-    shapes = _shapes_squeezed(joining, sites)
+    shapes = _shapes_squeezed(joining, sites, joining.rehearsal.run_whole)
+    lone = _shapes_squeezed(joining, sites, joining.rehearsal.run_last_share)
+    greedy = [site for site in lone if _dimensions_removed(lone[site]) != _dimensions_removed(shapes.get(site, set()))]
+    if not greedy and lone.keys() == shapes.keys() and joining.rehearsal.whole is not UNKNOWN:
+        return None  # no call removes more from one row than from the whole batch
     patches = attempts(lambda: _name_dimensions(joining, shapes))
     if not (culprit or patches):
         return None
-    site, rows = next(iter(shapes), sites[0]), joining.rehearsal.rows
+    site, rows = next(filter(None, (*greedy, *shapes)), sites[0]), joining.rehearsal.rows
     result = f", so {joining.named(culprit[0])} comes back as {listed(shapes_of(culprit[1]))}" if culprit else ""
     return Finding(
         title="`squeeze()` removes the batch dimension on a GPU with one row",
@@ -67,9 +74,13 @@ def _squeezed(call: Site) -> Site | None:
     return None if call.node.args else call.at(receiver)
 
 
-def _shapes_squeezed(joining: Joining, sites: list[Site]) -> dict[Site, set[tuple[int, ...]]]:
-    """What each call is given when the whole batch runs, where no dimension of size 1 is the batch."""
-    shapes: dict[Site, set[tuple[int, ...]]] = defaultdict(set)
+def _dimensions_removed(shapes: set[tuple[int, ...]]) -> set[int]:
+    return {shape.count(1) for shape in shapes}
+
+
+def _shapes_squeezed(joining: Joining, sites: list[Site], run: Callable[[Any], Any]) -> Squeezed:
+    """What each call is given during a rehearsal."""
+    shapes: Squeezed = defaultdict(set)
 
     class Recorder(TorchFunctionMode):
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -78,19 +89,18 @@ def _shapes_squeezed(joining: Joining, sites: list[Site]) -> dict[Site, set[tupl
                 running = next((frame.site for frame in reversed(frames) if frame.is_users), None)
                 # Where only the statement is known, it has to hold just one such call.
                 inside = [site for site in sites if running and running.contains(site)]
-                with contextlib.suppress(ValueError):
-                    (site,) = [running] if running in sites else inside
-                    shapes[site].add(tuple(args[0].shape))
+                site = running if running in sites else inside[0] if len(inside) == 1 else None
+                shapes[site].add(tuple(args[0].shape))
             return func(*args, **(kwargs or {}))
 
-    joining.rehearsal.run_whole(Recorder)
+    run(Recorder)
     return shapes
 
 
-def _name_dimensions(joining: Joining, shapes: dict[Site, set[tuple[int, ...]]]) -> Patch:
+def _name_dimensions(joining: Joining, shapes: Squeezed) -> Patch:
     cell, endings = NextCell(joining.call.scene), []
-    for site, seen in shapes.items():
-        tensor, ways = _squeezed(site), set(map(_explicit, seen))
+    for site in filter(None, shapes):
+        tensor, ways = _squeezed(site), set(map(_explicit, shapes[site]))
         if tensor is None or len(ways) != 1:
             raise CannotPatch("the call removes different dimensions at different times")
         endings.append(ways.pop())

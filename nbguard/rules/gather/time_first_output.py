@@ -29,6 +29,13 @@ def check(scene: Scene) -> Finding | None:
     if joining is None or culprit is None or culprit[1].dim == joining.call.wrapper.dim:
         return None
     (keys, seam), usual = culprit, joining.call.wrapper.dim
+    rows = joining.rehearsal.rows
+    sizes = [part.shape[seam.dim] for part in seam.parts]
+    follows_rows = len({size / count for size, count in zip(sizes, rows, strict=False) if count}) < 2
+    if not follows_rows and joining.rehearsal.has_values and not seam.has_whole_values:
+        return None  # such as positions within a replica's share, which no joining makes right
+    layout = f"with the rows on dimension {seam.dim}" if follows_rows else f"which add up on dimension {seam.dim}"
+    order = "time-first or layers-first, " if follows_rows and seam.dim == 1 else ""
     name = code(joining.outputs.name(keys))
     result = "where the pieces do not fit"
     if joining.call.stage == "later":
@@ -39,8 +46,7 @@ def check(scene: Scene) -> Finding | None:
         title=f"{name} has the batch on dimension {seam.dim}, but is gathered on dimension {usual}",
         cause=(
             f"{joining.split()}. The replicas return {joining.named(keys)} as {listed(shapes_of(seam))}, "
-            f"{'time-first or layers-first, ' if seam.dim == 1 else ''}with the rows on dimension {seam.dim}. "
-            f"DataParallel joins them on dimension {usual}, {result}."
+            f"{order}{layout}. DataParallel joins them on dimension {usual}, {result}."
         ),
         facts={**joining.facts(keys, seam), "batch_dimension": seam.dim},
         patches=joining.with_last_resort(patches),

@@ -24,6 +24,7 @@ from nbguard.patching.wrapper_methods import SCATTER_GATHER, set_on_wrapper
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import Grid, Lane, Shape
 from nbguard.report.wording import code, counted, listed, summed
+from nbguard.scene.device_errors import replica_device
 from nbguard.scene.feeding import Feed
 from nbguard.scene.nested import tensors
 from nbguard.scene.reach import literal
@@ -31,6 +32,7 @@ from nbguard.scene.replicas import ReplicaCall
 from nbguard.scene.scene import Scene
 from nbguard.scene.wrapper_calls import WrapperCall
 
+_ONE_VALUE = "Expected more than 1 value per channel when training"
 _SCATTER = '''
 def scatter_without_lone_rows(inputs, kwargs, device_ids):
     """Use fewer GPUs for a batch that would leave one of them a single row."""
@@ -69,9 +71,15 @@ class _Batch:
 
 
 def check(scene: Scene) -> Finding | None:
-    call = scene.replica_call if scene.says("Expected more than 1 value per channel when training") else None
+    call = scene.replica_call if scene.says(_ONE_VALUE) else None
     layer = next((f for f in reversed(scene.frames) if isinstance(f.owner, nn.modules.batchnorm._BatchNorm)), None)
-    if call is None or layer is None or 1 not in call.rows or not layer.in_replica:
+    if (
+        call is None
+        or layer is None
+        or 1 not in call.rows
+        or not layer.in_replica
+        or _fails_with_more_rows(scene, call)
+    ):
         return None
     batch, shape = _Batch(scene, call, scene.feed), tuple(getattr(layer.locals.get("input"), "shape", (1,)))
     name, kind = _name_of(scene, layer.owner), type(layer.owner).__name__
@@ -95,6 +103,18 @@ def check(scene: Scene) -> Finding | None:
         advice=None if patches else f"Use batches that give every GPU two rows or more, such as {2 * call.gpus}.",
         figure=Grid((f"input of {name}",), tuple(lanes)),
     )
+
+
+def _fails_with_more_rows(scene: Scene, call: ReplicaCall) -> bool:
+    """If so, it is the model that leaves BatchNorm one value, and no split would help."""
+    if dict(zip(call.devices, call.rows, strict=True)).get(str(replica_device(scene.frames)), 1) > 1:
+        return True
+    try:
+        if call.can_be_resized:
+            call.shapes_for(2)
+    except Exception as error:
+        return _ONE_VALUE in str(error)
+    return False
 
 
 def _name_of(scene: Scene, layer: nn.Module) -> str:

@@ -22,6 +22,7 @@ from nbguard.patching.trainers import continue_training
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import Grid, Lane, Remark
 from nbguard.report.wording import code, listed
+from nbguard.rules.wrapper._signatures import is_miscalled
 from nbguard.scene.code_search import CodeSearch, forward_code, qualified_name, self_attributes
 from nbguard.scene.kinds import is_trainer, unwrapped
 from nbguard.scene.lost_state import LostState
@@ -47,6 +48,8 @@ def check(scene: Scene) -> Finding | None:
     wrapper = search.value(own) if own else scene.frames[-1].owner
     if not _lacks(wrapper, name) or _depth(wrapper) > 1 or any(outer.module is wrapper for outer in search.wrappers):
         return None
+    if own and own.parent and name != _INDEXING and is_miscalled(own.parent, attribute(wrapper.module, name)):
+        return None  # the model's method only shares its name with the one that was meant
     holder = own or _handed_to_library(search, statement, wrapper)
     shown, model = holder.text if holder else scene.name_of(wrapper) or "model", type(wrapper.module).__name__
     is_trainers = own is not None and _trainer_in(search, own, wrapper) is not None

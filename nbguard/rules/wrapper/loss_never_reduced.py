@@ -10,6 +10,7 @@ computes the loss itself; the loss then has exactly one value for each GPU.
 """
 
 import ast
+from typing import Any
 
 from nbguard.patching.errors import CannotPatch, attempts
 from nbguard.patching.next_cell import NextCell
@@ -19,14 +20,16 @@ from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, counted
 from nbguard.rules.wrapper._gathered import failing_use
 from nbguard.rules.wrapper._scalars import NEEDING, NotANumber, is_reduced, needed_as_number, unreduced_sources
+from nbguard.scene.autograd_graphs import nodes_behind
 from nbguard.scene.code_search import CodeSearch, forward_code, method_variables
 from nbguard.scene.kinds import is_module, is_tensor, unwrapped
-from nbguard.scene.notebook import vars_of
+from nbguard.scene.notebook import bindings, vars_of
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site, called_name
 from nbguard.scene.values import evaluate
 
 _STEP_METHODS = ("compute_loss", "training_step")
+_AVERAGING = ("MeanBackward", "SumBackward", "DivBackward")
 _ELEMENTWISE_LOSS = (
     "abs",
     "pow",
@@ -48,7 +51,7 @@ def check(scene: Scene) -> Finding | None:
         return None
     search = scene.shared(CodeSearch)
     losses = failure.operands or (_returned_to_library(scene) if failure.at_backward else [])
-    if not losses:
+    if not losses or _came_with_its_loss(search, losses[0], failure.tensor):
         return None
     sources = [source for loss in losses for source in search.dependencies(loss)]
     setting = _unreduced_criterion(scene, search, sources)
@@ -74,6 +77,22 @@ def check(scene: Scene) -> Finding | None:
         else f"Compute a loss from {code(name)}, reduce it to one number, and call `backward()` on that.",
         location=losses[0].location,
     )
+
+
+def _came_with_its_loss(search: CodeSearch, loss: Site, values: Any) -> bool:
+    """Whether these values were unpacked beside a single number that a loss function made of them."""
+    if not isinstance(loss.node, ast.Name) or not is_tensor(values) or values.grad_fn is None:
+        return False
+    earlier = [site for site in bindings(loss.scope, loss.node.id) if site.start < loss.start]
+    beside = getattr(loss.source.parents[earlier[-1].node], "elts", ()) if earlier else ()
+    for other in (search.value(loss.at(node)) for node in beside):
+        if is_tensor(other) and other.numel() == 1:
+            steps = list(nodes_behind([other], seen={values.grad_fn}))
+            takes_values = any(node is values.grad_fn for step in steps for node, _ in step.next_functions)
+            # Their mere average or sum is what a loss for each row is logged as.
+            if takes_values and not all(step.name().startswith(_AVERAGING) for step in steps):
+                return True
+    return False
 
 
 def _returned_to_library(scene: Scene) -> list[Site]:

@@ -15,6 +15,7 @@ from nbguard.patching.next_cell import NextCell
 from nbguard.patching.trainers import continue_training
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code
+from nbguard.rules.wrapper._signatures import is_miscalled
 from nbguard.scene.code_search import CodeSearch
 from nbguard.scene.kinds import is_module
 from nbguard.scene.scene import Scene
@@ -45,6 +46,8 @@ def _asks_bare_model(search: CodeSearch, site: Site) -> bool:
         return False
     model = search.value(site.at(site.node.value))
     if not is_module(model) or isinstance(model, nn.DataParallel) or attribute(model, "module") is not UNKNOWN:
+        return False
+    if is_miscalled(site, model):
         return False
     following = getattr(site.source.parents[site.node], "attr", None)
     return following is None or attribute(model, following) is not UNKNOWN

@@ -6,6 +6,7 @@
 # cause = "blank_state and the inherited device property both call next(self.parameters()), which is empty in a DataParallel replica."
 # facts = ["parameters()", "DataParallel"]
 # fix = "Use a named weight in both places"
+# rule = "replica-has-no-parameters"
 # ///
 
 # %% setup

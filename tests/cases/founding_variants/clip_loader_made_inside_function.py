@@ -6,6 +6,7 @@
 # cause = "58 products in batches of 16 leave 10, split 3 + 3 + 3 + 1; logits_per_image is rows x rows."
 # facts = ["10", "logits_per_image"]
 # fix = "Pass a catalogue whose last batch splits evenly, or drop that batch inside finetune"
+# rule = "uneven-last-batch"
 # ///
 
 # %% setup

@@ -6,6 +6,7 @@
 # cause = "cfg.batch_size = 30 splits 8 + 8 + 8 + 6 in every step, and the agreement matrix is rows x rows on each replica."
 # facts = ["30", "6"]
 # fix = "Use a batch size that 4 divides, or build the matrix after the gather."
+# rule = "indivisible-batch-size"
 # ///
 
 # %% setup

@@ -1,0 +1,48 @@
+"""Code that sends a model to the CPU in place, as `torch.save(model.cpu().state_dict(), path)` does."""
+
+import ast
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from nbguard.scene.code_search import CodeSearch
+from nbguard.scene.placement import CPU, device_setting, devices_in
+from nbguard.scene.scene import Scene
+from nbguard.scene.source import SCOPES, Site, called_name
+from nbguard.scene.step_code import LOOPS, functions_called, statements_around
+from nbguard.scene.tracing import Use
+
+
+@dataclass(frozen=True)
+class Departure:
+    call: Site  # what moves the model
+    next_use: Use  # the statement that runs after it, or in the loop's next pass, and leads to the failure
+
+    @classmethod
+    def find(cls, scene: Scene, model: nn.Module) -> "Departure | None":
+        search = scene.shared(CodeSearch)
+        for frame in reversed(scene.user_frames):
+            for statement in statements_around(frame.site) if frame.site else ():
+                block = statement.block
+                repeats = statement.parent is not None and isinstance(statement.parent.node, LOOPS)
+                index = block.index(statement)
+                beside = block[:index] + (block[index + 1 :] if repeats else [])
+                beside = [other for other in beside if not isinstance(other.node, SCOPES)]
+                for code in (*beside, *functions_called(scene, beside)):
+                    for call in code.calls("cpu", "to", nested=False):
+                        if _sends_to_cpu(search, call, model):
+                            return cls(call, Use(statement, frame))
+        return None
+
+
+def _sends_to_cpu(search: CodeSearch, call: Site, model: nn.Module) -> bool:
+    if not isinstance(call.node.func, ast.Attribute):
+        return False
+    receiver, setting = search.value(call.at(call.node.func.value)), call.argument("device", 0)
+    if not any(receiver is part for part in model.modules()) or devices_in(receiver) != [CPU]:
+        return False
+    if called_name(call.node) == "cpu":
+        return True
+    device = device_setting(setting.node, search.variables(call.scope)) if setting else None
+    return isinstance(device, str | torch.device) and str(device) == "cpu"
