@@ -28,6 +28,8 @@ from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name
 from nbguard.scene.nested import Keys, tensors
 from nbguard.scene.scene import Scene
 
+DARKEST_PICTURE = 32  # bytes that all stay below this are codes or counts, which a division by 255 would all but erase
+
 
 def _is_bytes(tensor: Tensor) -> bool:
     return tensor.dtype is torch.uint8
@@ -46,12 +48,13 @@ def check(scene: Scene) -> Finding | None:
     makers = (partial(make, scene, layer, conversion) for make in (_in_the_collator, _at_the_call) if conversion)
     patch = first_of(*makers)
     source = f" (from {code(names[1])})" if len(set(names)) > 1 else ""
+    are_pixels = largest >= DARKEST_PICTURE
     return Finding(
-        title=f"the {'pixels' if largest > 1 else 'inputs'} are uint8, but the model is {dtype_name(weight)}",
+        title=f"the {'pixels' if are_pixels else 'inputs'} are uint8, but the model is {dtype_name(weight)}",
         cause=(
             f"{code(names[0]) if names else 'The input'}{source} holds bytes (uint8) of up to {largest}, and the "
             f"weights of {code(layer_name(scene, layer.module))} are {dtype_name(weight)}. The values were never "
-            + ("converted to floats and divided by 255." if largest > 1 else "converted to floats.")
+            + ("converted to floats and divided by 255." if are_pixels else "converted to floats.")
         ),
         facts={"dtype": "uint8", "largest": largest, "shape": list(layer.input.shape)},
         patches=(patch,) if patch else (),
@@ -61,7 +64,7 @@ def check(scene: Scene) -> Finding | None:
 
 def _conversion(scene: Scene, layer: LayerCall, largest: int) -> str | None:
     """Raw images often have their channels last as well."""
-    scaled = "{}.float() / 255" if largest > 1 else "{}.float()"
+    scaled = "{}.float() / 255" if largest >= DARKEST_PICTURE else "{}.float()"
     if _casts.accepts(layer, Tensor.float):
         return scaled
     given = layer.input
@@ -91,8 +94,8 @@ def _in_the_collator(scene: Scene, layer: LayerCall, conversion: str) -> Patch:
     if _divides_by_255(scene):
         raise CannotPatch("some code scales the pixels already")
     conversions = dict.fromkeys(_pixel_fields(scene), conversion)
-    name = "scale_pixels" if "255" in conversion else "as_floats"
-    _casts.convert_in_collator(cell, conversions, name, "Turn bytes into floats between 0 and 1.")
+    name, span = ("scale_pixels", " between 0 and 1") if "255" in conversion else ("as_floats", "")
+    _casts.convert_in_collator(cell, conversions, name, f"Turn bytes into floats{span}.")
     return _finish(cell, layer, conversion)
 
 
@@ -119,9 +122,10 @@ def _at_the_call(scene: Scene, layer: LayerCall, conversion: str) -> Patch:
 
 def _finish(cell: NextCell, layer: LayerCall, conversion: str) -> Patch:
     moved = " The colour channels move to the front." if "permute" in conversion else ""
+    values = "The model sees values from 0 to 1." if "255" in conversion else "No value changes."
     return cell.patch(
         "Convert the pixels to float, and divide them by 255" if "255" in conversion else "Convert the inputs to float",
         safety="safe",
-        effect=f"The model sees values from 0 to 1.{moved} {starting_again(cell)}",
+        effect=f"{values}{moved} {starting_again(cell)}",
         checked=f"{code(layer_name(cell.scene, layer.module))} takes the failing batch once it is converted",
     )

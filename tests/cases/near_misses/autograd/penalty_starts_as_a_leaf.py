@@ -2,6 +2,7 @@
 # title = "A weight penalty is summed into a zero that was made with requires_grad"
 # kind = "lookalike"
 # gpus = 0
+# rule = "sum-starts-as-a-leaf"
 # near = ["weight-changed-in-place"]
 # raises = "a leaf Variable that requires grad"
 # cause = "The leaf that is changed is an accumulator and no weight, and the sum has to be recorded: under no_grad the penalty would do nothing."

@@ -2,6 +2,7 @@
 # title = "Word vectors from NumPy make one layer of the model float64"
 # kind = "lookalike"
 # gpus = 0
+# rule = "float64-weights"
 # near = ["float64-data"]
 # raises = "must have the same dtype"
 # cause = "The data is int64 ids and float32 targets; the float64 comes from the model's own embedding table."

@@ -1,8 +1,9 @@
 # /// case
 # title = "Three planes of noughts and crosses are stored as bytes"
-# kind = "lookalike"
+# kind = "dtype"
 # gpus = 0
-# near = ["uint8-pixels"]
+# rule = "uint8-pixels"
+# facts = ["planes", "uint8"]
 # raises = ["Input type (unsigned char)", "Input type (torch.cuda.ByteTensor)", "expected scalar type Byte"]
 # cause = "The bytes are one-hot planes of 0 and 1 and no pixels, so they need a cast alone; dividing by 255 would all but erase them."
 # ///
