@@ -8,6 +8,7 @@ Run: python benchmarks/overhead.py [--rounds N] [--model mlp|small-mlp|bert]
 
 import argparse
 import json
+import random
 import statistics
 
 import nbformat
@@ -133,6 +134,13 @@ def fixed_cost(kernel: Kernel) -> None:
     print(f"  import torch took {importing:.2f} s: ratios {first / importing:.2f} and {later / importing:.2f}")
 
 
+def interval_of_median(values: list[float]) -> tuple[float, float]:
+    """By resampling: one round is far noisier than the cost that is being measured."""
+    medians = [statistics.median(random.choices(values, k=len(values))) for _ in range(2000)]
+    cuts = statistics.quantiles(medians, n=40)
+    return cuts[0], cuts[-1]
+
+
 def per_step(kernel: Kernel, kind: str, rounds: int) -> None:
     times, batch = [], MODELS[kind] or rows_in_a_millisecond(kernel, kind)
     for index in range(rounds):
@@ -142,8 +150,9 @@ def per_step(kernel: Kernel, kind: str, rounds: int) -> None:
     plain = statistics.median(one["plain"] for one in times)
     print(f"{kind}, {batch} rows: a plain step takes {plain * 1000:.2f} ms")
     for variant in list(VARIANTS)[1:]:
-        low, middle, high = statistics.quantiles(one[variant] / one["plain"] for one in times if variant in one)
-        print(f"  {variant:24} {middle:.3f}×  (quartiles {low:.3f} and {high:.3f})", flush=True)
+        ratios = [one[variant] / one["plain"] for one in times if variant in one]
+        low, high = interval_of_median(ratios)
+        print(f"  {variant:24} {statistics.median(ratios):.3f}×  (95% interval {low:.3f} to {high:.3f})", flush=True)
 
 
 def main() -> None:
