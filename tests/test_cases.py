@@ -47,6 +47,14 @@ def test_case_on_real_gpus(case, real_gpus):
     play(case, guarded=case.header.get("guard", False), virtual=False)
 
 
+def test_every_rule_has_a_case_of_its_own_and_a_near_miss():
+    given = find_cases(*(CASES / folder for folder in ("founding", "multi_gpu", "data", "quiet")))
+    own = [case for case in EVERY_CASE if case not in given and case.name not in KNOWN_GAPS]
+    rules = {rule.name for rule in engine.rules()}
+    assert {case.header["rule"] for case in own if case.is_faulty and "rule" in case.header} == rules
+    assert {rule for case in own for rule in case.header.get("near", ())} == rules
+
+
 def test_every_rule_file_loads():
     """The engine skips a rule that cannot be imported."""
     files = Path(engine.__file__).with_name("rules").glob("*/[a-z]*.py")
