@@ -28,6 +28,8 @@ class Shortfall(NamedTuple):
     labels: int
     frames_needed: int
     frames: int
+    most_frames: int  # the largest length that the loss is given for any row
+    frames_put_out: int  # padding included
 
 
 @dataclass(eq=False)
@@ -110,9 +112,8 @@ def _unaligned(
     if not any(short):
         return None
     first = short.index(True)
-    return Origin(
-        operation, torch.tensor(short), None, shortfall=Shortfall(lengths[first], needed[first], frames[first])
-    )
+    shortfall = Shortfall(lengths[first], needed[first], frames[first], max(frames), len(log_probs))
+    return Origin(operation, torch.tensor(short), None, shortfall=shortfall)
 
 
 def _floats(value: Any) -> list[Tensor]:

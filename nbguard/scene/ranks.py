@@ -4,6 +4,7 @@ Collectives are matched by their order alone: each rank's nth meets the others' 
 can never go on from one that is only slow.
 """
 
+import weakref
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
@@ -15,6 +16,9 @@ from nbguard.report.wording import listed
 from nbguard.scene.notebook import Notebook
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site
+
+# This process's DistributedDataParallel wrappers whose latest backward pass began, and did not return.
+unfinished_backward: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)

@@ -130,9 +130,11 @@ def evaluation_statement(scene: Scene) -> Use | None:
     """The outermost running statement of the user's whose results reach no backward pass, if there is one."""
     for frame in scene.frames[scene.frames.index(scene.user_frames[0]) :] if scene.user_frames else ():
         if frame.is_users and frame.site:
+            if _trains_further_in(scene, frame):
+                continue
             training = [code for code in frame.site.scope.find(ast.Call, nested=False) if trains(scene, code)]
             for statement in reversed(statements_around(frame.site)):
-                if trains(scene, statement) or _trains_further_in(scene, frame):
+                if trains(scene, statement):
                     continue
                 feeds = any(part.contains(statement) for call in training for part in leading_to(call))
                 is_returned = bool(statement.find(ast.Return, nested=False))

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, DistributedSampler, dataloader
 from nbguard.report.ranks import Loop, Place
 from nbguard.report.status import NamedShapes
 from nbguard.scene.nested import spelt, tensors
-from nbguard.scene.ranks import LoaderPass
+from nbguard.scene.ranks import LoaderPass, unfinished_backward
 from nbguard.watch.collectives import Waiting
 from nbguard.watch.places import place_of, route_of
 from nbguard.watch.seams import Function, Seams
@@ -49,6 +49,7 @@ class RankProgress:
         self._readings: weakref.WeakKeyDictionary[Any, _Reading] = weakref.WeakKeyDictionary()
         self._orders: dict[int, object] = {}
         self._asked: set[tuple[int, bool, bool]] = set()
+        self._fed: set[int] = set()  # the loops whose first training pass has been seen
         self._wrapper: Callable[[], Any] = lambda: None
         self._awaits_backward = False
 
@@ -68,8 +69,26 @@ class RankProgress:
         self._awaits_backward |= torch.is_grad_enabled()
         if not self.loops:
             self.batch = _shapes([args, kwargs] if kwargs else args)
+        elif torch.is_grad_enabled():
+            self._note_share([args, kwargs])
         with self._waiting("forward"):  # it shares out buffers and buckets
             return prepare(wrapper, *args, **kwargs)
+
+    def _note_share(self, inputs: Any) -> None:
+        """Ranks that read the same batches may share them out themselves: by skipping some, or by slicing each.
+
+        A loop's fingerprint then also covers the share. Other changes, such as added noise, leave the rows alike.
+        """
+        loop = next(reversed(self.loops.values()))
+        if loop.key in self._fed or not loop.is_open or loop.fingerprint is None:
+            return
+        self._fed.add(loop.key)
+        is_sliced = 0 < _rows(_shapes(inputs)) < _rows(self.batch)
+        if is_sliced or loop.batches > 1:
+            part = _fingerprint(inputs) if is_sliced else 0
+            share = None if part is None else hash((loop.fingerprint, loop.batches, part))
+            self._note(replace(loop, fingerprint=share))
+            self._on_new_loop()
 
     def _backward(self, backward: Function, /, *args: Any, **kwargs: Any) -> Any:
         if not self._awaits_backward:
@@ -78,8 +97,13 @@ class RankProgress:
         self.backwards += 1
         if (loop := next(reversed(self.loops.values()), None)) and not loop.trains and loop.is_open:
             self._note(replace(loop, trains=True))
+        if (wrapper := self._wrapper()) is not None:
+            unfinished_backward.add(wrapper)
         with self._waiting("backward"):
-            return backward(*args, **kwargs)
+            result = backward(*args, **kwargs)
+        if wrapper is not None:
+            unfinished_backward.discard(wrapper)
+        return result
 
     def _note(self, loop: Loop) -> None:
         # A new dictionary each time, because another thread reads it.
@@ -150,6 +174,10 @@ def _order(loader: Any) -> object:
 def _shapes(batch: Any) -> NamedShapes:
     found = [(keys, tensor) for keys, tensor in tensors(batch).items() if not tensor.is_nested]
     return tuple((spelt(keys, "batch"), tuple(tensor.shape)) for keys, tensor in found[:MOST_SHAPES])
+
+
+def _rows(shapes: NamedShapes) -> int:
+    return next((shape[0] for _, shape in shapes if shape), 0)
 
 
 def _fingerprint(batch: Any) -> int | None:

@@ -60,7 +60,7 @@ def test_an_unknown_error_only_gets_its_rank_named(session):
     prepare(session)
     assert session.run(launch("unknown", 2)) is not None  # torch may quote either rank
     (finding,) = nbguard.last_report().findings
-    assert "no such shard" in finding.cause
+    assert finding.rule == "rank-failed-first" and "no such shard" in finding.cause
     assert (finding.severity, finding.title, finding.patches) == ("note", "rank 1 failed first", ())
 
 

@@ -43,8 +43,8 @@ def check(scene: Scene) -> Finding | None:
     if not scene.says("Cannot re-initialize CUDA in forked subprocess", "CUDA has been initialized before the"):
         return None
     launcher = next((frame.function for frame in scene.frames if frame.function in _LAUNCHERS), None)
-    if launcher is None or any(frame.is_in("torch/_utils.py", "reraise") for frame in scene.frames):
-        return None  # a loader's worker is forked too, but that is another fault
+    if launcher is None or _failed_in_worker(scene):
+        return None
     calls = list(_calls_before_launch(scene))
     culprit = next((call for call in calls if _starts_cuda(call)), None)
     # On real GPUs this one spoils a fork too, though torch does not count CUDA as started.
@@ -66,6 +66,13 @@ def check(scene: Scene) -> Finding | None:
         "restart the kernel: nothing else stops CUDA again.",
         location=place,
     )
+
+
+def _failed_in_worker(scene: Scene) -> bool:
+    """A loader's worker is forked too, but that is another fault. A rank's traceback reaches the kernel as text."""
+    if any(frame.is_in("torch/_utils.py", "reraise") for frame in scene.frames):
+        return True
+    return scene.says("in DataLoader worker process") and not torch.cuda.is_initialized()
 
 
 def _calls_before_launch(scene: Scene) -> Iterator[Site]:

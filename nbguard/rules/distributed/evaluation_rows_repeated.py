@@ -19,10 +19,12 @@ from nbguard.report import Finding, Patch
 from nbguard.report.wording import agreeing, code, counted
 from nbguard.rules.distributed._samplers import LoaderCode, sampler_of
 from nbguard.rules.distributed._side_by_side import facts
+from nbguard.scene.dependence import Dependence
 from nbguard.scene.kinds import is_a
 from nbguard.scene.ranks import pass_of
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site, called_name
+from nbguard.scene.tracing import Use
 
 _SUMS = ("all_reduce", "reduce")
 _GATHERS = ("gather", "all_gather", "all_gather_object", "gather_object", "all_gather_into_tensor")
@@ -40,7 +42,7 @@ def check(scene: Scene) -> Finding | None:
         return None
     later = [site for site in source.loop.scope.find(ast.expr, nested=False) if site.start >= source.loop.start]
     combining = [site for site in later if _is_collective(site)]
-    if not combining or any(map(_is_correction, later)):
+    if not combining or any(map(_is_correction, later)) or _tells_repeats_apart(source, combining, rows):
         return None
     is_torchs = isinstance(sampler_of(reading.loader), DistributedSampler)
     fix = _without_padding if is_torchs else _gather_for_metrics
@@ -94,6 +96,32 @@ def _is_correction(site: Site) -> bool:
             return not isinstance(index, ast.Constant)
         case ast.Name(id=name) | ast.Attribute(attr=name):
             return name in _CORRECTIONS
+    return False
+
+
+def _tells_repeats_apart(source: LoaderCode, combining: list[Site], rows: int) -> bool:
+    """Whether what is combined depends on comparing a position with the true number of rows."""
+    assert source.loop is not None
+    feeding = [statement for call in combining for statement in Dependence(call).statements]
+    for comparison in source.loop.scope.find(ast.Compare, nested=False):
+        statement = comparison.statement
+        is_order = isinstance(comparison.node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+        decides = isinstance(statement.node, ast.If) and (
+            any(map(statement.contains, feeding)) or bool(statement.find((ast.Break, ast.Continue)))
+        )
+        if is_order and (decides or statement in feeding) and _uses_row_count(source, comparison, rows):
+            return True
+    return False
+
+
+def _uses_row_count(source: LoaderCode, comparison: Site, rows: int) -> bool:
+    """Directly, or through a whole number that was computed from it."""
+    whole = Use(comparison, source.scene.user_frames[-1])
+    numbers = [use for use in (whole.at(name.node) for name in comparison.find(ast.Name)) if type(use.value) is int]
+    for use in (whole, *(earlier for number in numbers for earlier in source.scene.tracer.history(number))):
+        measured = (use.at(call.node.args[0]).value for call in use.site.calls("len") if call.node.args)
+        if any(value is source.loader.dataset for value in measured) or (type(use.value) is int and use.value == rows):
+            return True
     return False
 
 

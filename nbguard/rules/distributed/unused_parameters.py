@@ -17,6 +17,7 @@ from nbguard.patching.errors import CannotPatch, attempts
 from nbguard.patching.next_cell import NextCell
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import agreeing, code, counted, listed
+from nbguard.scene.ranks import unfinished_backward
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site
 from nbguard.scene.values import evaluate
@@ -35,6 +36,8 @@ def check(scene: Scene) -> Finding | None:
     match = _INDICES.search(scene.message)
     if wrapper is None or match is None:
         return None
+    if wrapper in unfinished_backward:
+        return None  # an error that was caught ended it before it reached these parameters
     known = _reduced_names(wrapper)
     names = [known[index] for index in map(int, match[1].split()) if index < len(known)]
     if not names:

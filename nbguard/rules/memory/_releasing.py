@@ -3,12 +3,13 @@
 import ast
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from nbguard.patching.anchors import anchor
 from nbguard.patching.errors import CannotPatch
 from nbguard.patching.next_cell import NextCell
 from nbguard.rules.memory._census import tensors_held_by
-from nbguard.scene.kinds import is_tensor
+from nbguard.scene.kinds import is_optimizer, is_tensor
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site
 from nbguard.scene.step_code import reads
@@ -22,6 +23,13 @@ def release_memory(*errors):
             len(frame.f_locals)  # before Python 3.13 this is a copy, which is emptied only when it is read
     {gc}.collect()
     {torch}.cuda.empty_cache()
+'''
+_DROP_STATE = '''
+def drop_unused_state(optimizer):
+    """Memory ran out while the optimizer made its state. It makes again what has not been through a step."""
+    for weight, state in list(optimizer.state.items()) if optimizer else []:
+        if state.get("step") == 0:
+            del optimizer.state[weight]
 '''
 
 
@@ -40,7 +48,25 @@ def releasing_cell(scene: Scene) -> NextCell:
             place = anchor(cell, model)
             if any(weight.grad is not None for weight in model.parameters()) and place.survives(model):
                 place.insert(f"{place.name(model)}.zero_grad()")
+    if (optimizer := _interrupted_optimizer(scene)) is not None:
+        with contextlib.suppress(CannotPatch):  # one that has no name is made again
+            _drop_unused_state(cell, optimizer)
     return cell
+
+
+def _interrupted_optimizer(scene: Scene) -> Any:
+    """The one that was making a weight's state. It takes any state that is not empty for a complete one."""
+    states = ((frame.owner, frame.locals.get("state")) for frame in scene.frames if is_optimizer(frame.owner))
+    return next((owner for owner, state in states if isinstance(state, dict) and state.get("step") == 0), None)
+
+
+def _drop_unused_state(cell: NextCell, optimizer: Any) -> None:
+    run = cell.scene.trainer_run
+    holder = run.trainer if run else optimizer
+    place = anchor(cell, holder)
+    if place.survives(holder):
+        name = place.name(holder) + ".optimizer" * bool(run)
+        place.insert(f"{cell.define('drop_unused_state', _DROP_STATE)}({name})")
 
 
 def _made_again(cell: NextCell) -> Iterator[str]:

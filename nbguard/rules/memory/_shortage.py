@@ -14,7 +14,7 @@ from nbguard.report.wording import code, listed
 from nbguard.rules.memory._census import Census, other_errors, tensors_held_by
 from nbguard.rules.memory._collectors import Collector, collectors
 from nbguard.rules.memory._footprint import Footprint, measure
-from nbguard.scene.autograd_graphs import has_graph
+from nbguard.scene.autograd_graphs import has_graph, leaves_behind, trained_by
 from nbguard.scene.kinds import is_optimizer
 from nbguard.scene.layer_calls import layer_calls
 from nbguard.scene.nested import tensors
@@ -23,7 +23,7 @@ from nbguard.scene.step_code import LOOPS, evaluation_statement, statements_arou
 from nbguard.scene.step_replay import Step
 from nbguard.scene.tracing import Use
 
-Cause = Literal["evaluation", "collected", "leftovers", "batch", "model"]
+Cause = Literal["evaluation", "collected", "leftovers", "batch", "row", "model"]
 
 WEIGHTS, GRADIENTS, STATE, ACTIVATIONS = "weights", "gradients", "optimizer state", "activations"
 TRACEBACK = "an earlier traceback"
@@ -148,17 +148,38 @@ class Shortage:
         return {name: size for name, size in self.variables.items() if size and name not in used}
 
     @cached_property
+    def stepped(self) -> list[torch.Tensor]:
+        """The weights that an optimizer updates; if none is known to, all that could learn."""
+        learning = [] if self.is_evaluating else [weight for weight in self.weights if weight.requires_grad]
+        in_optimizers = set[int]().union(*map(trained_by, self.optimizers))
+        return [weight for weight in learning if id(weight) in in_optimizers] or learning
+
+    @cached_property
+    def with_gradients(self) -> list[torch.Tensor]:
+        """A weight that no optimizer has may get a gradient all the same. A teacher's under `no_grad` does not."""
+        if self.is_evaluating:
+            return []
+        reached = set(map(id, self.stepped))
+        if self.footprint:
+            replay = self.footprint.replay
+            leaves = leaves_behind(replay.value)
+            reached |= {id(weight) for weight in self.weights if id(replay.doubles.of(weight)) in leaves}
+        else:
+            models = [set(map(id, model.parameters())) for model in self.scene.models]
+            reached = reached.union(*(weights for weights in models if weights & reached))
+        return [weight for weight in self.weights if weight.requires_grad and id(weight) in reached]
+
+    @cached_property
     def fixed(self) -> int:
         """What the model takes once it has made a step, whatever the batch."""
-        sizes = [(weight.numel() * weight.element_size(), weight.requires_grad) for weight in self.weights]
-        trainable = 0 if self.is_evaluating else sum(size for size, learns in sizes if learns)
         copies = max(map(_state_copies, self.optimizers), default=2)
-        expected = sum(size for size, _ in sizes), trainable, copies * trainable
-        return sum(max(self.held[kind], size) for kind, size in zip((WEIGHTS, GRADIENTS, STATE), expected, strict=True))
+        weights, gradients, stepped = (sum(map(_bytes, of)) for of in (self.weights, self.with_gradients, self.stepped))
+        expected = {WEIGHTS: weights, GRADIENTS: gradients, STATE: copies * stepped}
+        return sum(max(self.held[kind], size) for kind, size in expected.items())
 
     def room(self, freed: int = 0) -> int:
         """What is left for activations, once the tracebacks and `freed` bytes of variables are gone."""
-        largest = 0 if self.is_evaluating else max((w.numel() * w.element_size() for w in self.weights), default=0)
+        largest = max(map(_bytes, self.with_gradients), default=0)
         return self.capacity - self.fixed - largest - sum(self.variables.values()) + freed
 
     def need(self, rows: int) -> int:
@@ -197,7 +218,14 @@ class Shortage:
         least = self.footprint.peak // self.gpus if self.footprint else self.held[ACTIVATIONS] + self.requested
         if leftovers > _SMALL_SHARE * self.capacity and least <= self.room(sum(self.unused.values())):
             return "leftovers"
-        return "batch" if self.rows > 1 and self.fitting_rows(self.rows, must_divide=False) else "model"
+        if self.rows > 1 and self.fitting_rows(self.rows, must_divide=False):
+            return "batch"
+        return "row" if self._one_row_overflows() else "model"
+
+    def _one_row_overflows(self) -> bool:
+        """Whether most of the GPU is left for activations, and is still too little for those of one row."""
+        is_known = self.step is not None and bool(self.weights) and (self.footprint is not None or self.rows == 1)
+        return is_known and 2 * self.room() > self.capacity and self.need(1) > _USABLE_SHARE * self.room()
 
     def _records_graph(self) -> bool:
         values = (value for frame in self.scene.frames for value in frame.locals.values())
@@ -240,6 +268,10 @@ class Shortage:
                 tuple((name, size, name in faulty) for name, size in self.holders.items()),
             ),
         )
+
+
+def _bytes(weight: torch.Tensor) -> int:
+    return weight.numel() * weight.element_size()
 
 
 def _state_copies(optimizer: Any) -> int:

@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from torch import Tensor
 
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, listed
 from nbguard.scene.batch_rows import rows_in_batch
 from nbguard.scene.columns import Column, Hits, columns
+from nbguard.scene.nested import tensors
 from nbguard.scene.non_finite import Origin, Trace, trace_non_finite
 from nbguard.scene.observed import Observed
 from nbguard.scene.scene import Scene
@@ -23,6 +25,7 @@ _DIVIDING = ("div", "__truediv__", "__div__", "true_divide", "divide")
 ROOTS = ("sqrt", "pow", "__pow__")
 LOGARITHMS = ("log", "log2", "log10")
 ARCS = ("acos", "arccos", "asin", "arcsin", "atanh")
+_WRONG_STRIDE = 1.5  # rounding and unpadded convolutions explain a smaller gap between frames and their count
 
 
 @dataclass(eq=False)
@@ -53,7 +56,7 @@ class Trouble:
         if self.trace.ignored_label is not None:
             return "no labels"
         if origin is not None and origin.shortfall:
-            return "too few frames"
+            return "other" if self.understates_frames else "too few frames"
         if origin is None or origin.is_from_data:
             return "missing value" if self.missing_values else "other"
         was_handed_infinity = origin.first_input is not None and bool(origin.first_input.isinf().any())
@@ -63,6 +66,20 @@ class Trouble:
         if origin.operation.name in (*_AVERAGING, *_DIVIDING) and self.empty_rows:
             return "empty row"
         return "edge of domain" if self.edge is not None else "other"
+
+    @cached_property
+    def understates_frames(self) -> bool:
+        """Whether CTC is told of too few frames: a row with no padding has them all, yet no length comes near."""
+        short = self.origin.shortfall if self.origin else None
+        if self.origin is None or short is None or not short.most_frames:
+            return False
+        factor = short.frames_put_out / short.most_frames
+        if factor < _WRONG_STRIDE or short.frames * factor < short.frames_needed:
+            return False
+        firsts = [next(iter(tensors([call.args, call.kwargs]).values()), None) for call in self.step.calls]
+        inputs = [first for first in firsts if first is not None and len(self.origin.faulty) in first.shape]
+        by_row = (batch.unbind(batch.shape.index(len(self.origin.faulty))) for batch in inputs)
+        return bool(inputs) and not any(all(map(_ends_in_padding, rows)) for rows in by_row)
 
     @cached_property
     def edge(self) -> float | None:
@@ -141,6 +158,11 @@ class Trouble:
             advice=None if patches else advice,
             location=site.location if site else None,
         )
+
+
+def _ends_in_padding(row: Tensor) -> bool:
+    """Whichever axis is time, and whatever the value, padding repeats itself."""
+    return any(size > 1 and row.select(axis, -1).equal(row.select(axis, -2)) for axis, size in enumerate(row.shape))
 
 
 def rows_of_only(column: Column, value: int, skip: int = 0) -> Hits:

@@ -10,6 +10,7 @@ overflows, which in float16 it does above 11.
 """
 
 import ast
+import math
 
 from nbguard.report import Finding
 from nbguard.report.wording import code
@@ -43,10 +44,18 @@ def check(scene: Scene) -> Finding | None:
             else 0
         )
         advice = "Look at what that operation is given, and keep it within the operation's domain."
-        if trouble.starts_at_missing_value:
+        if short := origin.shortfall:
+            cause += f" The model puts out {short.frames_put_out:,} frames, but the loss is told of at most "
+            cause += f"{short.most_frames:,}, even for a row with no padding. One row needs {short.frames_needed:,}, "
+            cause += f"and is given {short.frames:,}."
+            advice = "Compute `input_lengths` from the strides and pooling that the model has now."
+        elif trouble.starts_at_missing_value:
             cause += " The data is NaN or infinite there. Masking a result keeps that out of the loss, but not out of "
             cause += "the gradients, where 0 × NaN is NaN."
             advice = "Select the known values before computing with them, as in `(scores[known] - targets[known])`."
+        elif _is_all_masked(origin):
+            cause += " All of its scores there are minus infinity, as when a mask hides every position."
+            advice = "Check that the mask is the right way round, and that it leaves every row at least one position."
         elif origin.operation.name == "exp" and largest < LARGE and not origin.in_backward:
             cause += f" It overflows, as its input reaches {largest:.4g}."
             advice = (
@@ -55,10 +64,20 @@ def check(scene: Scene) -> Finding | None:
         elif (divisor := _divisor(origin)) and largest < LARGE:
             cause += f" {code(divisor)} is 0 there, or too small to divide by."
             advice = f"Leave out the rows for which {code(divisor)} is 0, or keep it from 0 with `clamp_min`."
+        elif math.isinf(largest):
+            cause += " Its input was already infinite."
+            advice = "Look for a mask that fills with infinity, or for an infinite value in the data."
         elif largest > LARGE:
             cause += f" Its input had grown to {largest:.1e}."
             advice = "Lower the learning rate, scale the inputs or clip the gradients, and start from a new model."
     return trouble.finding(f"{subject} not finite at step {trouble.step.step:,}", cause, (), advice)
+
+
+def _is_all_masked(origin: Origin) -> bool:
+    scores = origin.first_input
+    if scores is None or not origin.operation.name.endswith("softmax") or scores.shape != origin.faulty.shape:
+        return False
+    return not origin.in_backward and bool(scores[origin.faulty].isneginf().all())
 
 
 def _divisor(origin: Origin) -> str | None:

@@ -31,7 +31,7 @@ def check(scene: Scene) -> Finding | None:
     trouble = Trouble.of_kind(scene, "too few frames")
     if trouble is None or (origin := trouble.origin) is None or origin.shortfall is None:
         return None
-    labels, needed, frames = origin.shortfall
+    labels, needed, frames = origin.shortfall.labels, origin.shortfall.frames_needed, origin.shortfall.frames
     short, rows = int(origin.faulty.sum()), len(origin.faulty)
     is_rare = short <= RARE * rows * trouble.step.step and (short == 1 or short < rows / 2)
     repeats = f", which with their repeats need {needed:,} frames" if needed > labels else ""

@@ -8,6 +8,7 @@ padding from attention and not from the loss.
 Set the labels to -100 wherever the attention mask is 0, or pack the texts into full blocks.
 """
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -19,6 +20,7 @@ from nbguard.patching.syntax import operand
 from nbguard.patching.trainers import TrainerEditor, starting_again
 from nbguard.report import Finding, Patch
 from nbguard.report.figures import Lengths
+from nbguard.rules.silent._taught_tokens import taught_tokens
 from nbguard.scene.kinds import is_tokenizer, unwrapped
 from nbguard.scene.observed import ModelCall
 from nbguard.scene.scene import Scene
@@ -44,7 +46,7 @@ def check(scene: Scene) -> Finding | None:
         labels = call.kwargs.get("labels")
         is_tokens = isinstance(labels, Tensor) and labels.dim() == 2 and not labels.is_floating_point()
         if is_tokens and _predicts_tokens(call) and (found := _padding(scene, call, call.kwargs["labels"])):
-            return _finding(scene, call, *found)
+            return None if _loss_spares(scene, call, pad=found[1]) else _finding(scene, call, *found)
     return None
 
 
@@ -58,23 +60,43 @@ def _padding(scene: Scene, call: ModelCall, labels: Tensor) -> tuple[Tensor, int
     # The run of one token with which each row ends.
     is_tail = (labels != labels[:, -1:]).flip(1).cumsum(1).flip(1) == 0
     pad = int(labels[:, -1].mode().values)
-    mask = call.kwargs.get("attention_mask")
-    is_masked = (
-        isinstance(mask, Tensor)
-        and mask.shape == labels.shape
-        and not getattr(unwrapped(call.model).config, "is_encoder_decoder", False)
-        and not mask.all()
-    )
+    is_masked = _has_mask_for(call, labels) and not call.kwargs["attention_mask"].all()
     padding = (call.kwargs["attention_mask"] == 0).to(labels.device) if is_masked else is_tail & (labels == pad)
     padding = padding & (labels != IGNORED)
-    if 2 * int(padding.sum()) <= int((labels != IGNORED).sum()) or not (is_masked or pad in _pad_ids(scene, call)):
+    if 2 * int(padding.sum()) <= int((labels != IGNORED).sum()):
+        return None
+    if not (is_masked or _is_pad_token(scene, call, pad, is_tail)):
         return None
     return padding, int(labels[padding][0]), bool(is_masked)
 
 
-def _pad_ids(scene: Scene, call: ModelCall) -> list[Any]:
-    owners = [unwrapped(call.model).config, *scene.live(is_tokenizer)]
-    return [getattr(owner, name, None) for owner in owners for name in ("pad_token_id", "eos_token_id")]
+def _is_pad_token(scene: Scene, call: ModelCall, token: int, is_tail: Tensor) -> bool:
+    """Padding comes only after a row's text. A token that most rows also have inside their text is part of it."""
+    labels, ends_texts = call.kwargs["labels"], token in _ids(scene, call, "eos_token_id")
+    is_inside = 2 * int(((labels == token) & ~is_tail)[:, 1:].any(1).sum()) > len(labels)
+    # The end-of-text token also parts the turns of a dialogue. Then it takes a mask to say that the tail is text.
+    is_text = is_inside and (not ends_texts or _has_mask_for(call, labels))
+    return not is_text and (ends_texts or token in _ids(scene, call, "pad_token_id"))
+
+
+def _has_mask_for(call: ModelCall, labels: Tensor) -> bool:
+    """Whether the call has an attention mask that speaks of the labels' positions."""
+    mask = call.kwargs.get("attention_mask")
+    is_encoders = getattr(unwrapped(call.model).config, "is_encoder_decoder", False)
+    return isinstance(mask, Tensor) and mask.shape == labels.shape and not is_encoders
+
+
+def _ids(scene: Scene, call: ModelCall, name: str) -> list[Any]:
+    return [getattr(owner, name, None) for owner in (unwrapped(call.model).config, *scene.live(is_tokenizer))]
+
+
+def _loss_spares(scene: Scene, call: ModelCall, pad: int) -> bool:
+    """Whether the step trains on another loss than the model's own, and that one teaches little padding."""
+    trained_on = scene.observed.loss if scene.observed else None
+    if trained_on and call.returned_loss is not None and math.isclose(trained_on, call.returned_loss.mean()):
+        return False
+    taught = taught_tokens(scene, unwrapped(call.model).get_output_embeddings())
+    return taught is not None and 2 * int((taught == pad).sum()) <= len(taught)
 
 
 def _finding(scene: Scene, call: ModelCall, padding: Tensor, pad: int, is_masked: bool) -> Finding:

@@ -6,6 +6,7 @@
 # cause = "The applicant in row 143 has no income, so the debt-to-income feature is inf."
 # facts = ["143", "inf"]
 # fix = "Drop the row or cap the ratio."
+# rule = "missing-value-in-data"
 # ///
 
 # %% setup

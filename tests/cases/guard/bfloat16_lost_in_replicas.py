@@ -6,6 +6,7 @@
 # cause = "Autocast is per thread, and the replica threads do not inherit the bfloat16 setting."
 # facts = ["autocast", "replica"]
 # fix = "Enter autocast inside forward."
+# rule = "autocast-lost-in-replicas"
 # ///
 
 # %% setup

@@ -6,6 +6,7 @@
 # cause = "The model starts as the identity and frame 90 needs no correction, so its cosine is exactly 1, where the derivative of acos is infinite."
 # facts = ["acos"]
 # fix = "Clamp the cosine to just inside (-1, 1)."
+# rule = "infinite-slope"
 # ///
 
 # %% setup

@@ -7,6 +7,7 @@
 # cause = "Cosines near 1 divided by 0.01 give about 100, and exp overflows float32 above 88."
 # facts = ["exp"]
 # fix = "Use cross_entropy or logsumexp on the scaled similarities."
+# rule = "non-finite-step"
 # ///
 
 # %% setup

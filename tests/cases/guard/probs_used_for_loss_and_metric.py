@@ -6,6 +6,7 @@
 # cause = "probs = logits.softmax(1) goes into CrossEntropyLoss, which applies softmax again. The confidence metric does need probs."
 # facts = ["softmax", "entropy"]
 # fix = "Pass logits to the loss and keep probs for the metric."
+# rule = "softmax-before-cross-entropy"
 # ///
 
 # %% setup

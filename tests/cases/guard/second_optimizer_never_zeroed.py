@@ -6,6 +6,7 @@
 # cause = "decoder_opt steps but its zero_grad is never called, so the decoder's gradients pile up."
 # facts = ["zero_grad", "decoder"]
 # fix = "Clear both optimizers."
+# rule = "gradients-never-cleared"
 # ///
 
 # %% setup

@@ -6,6 +6,7 @@
 # cause = "adapt replaces net.species, but the optimizer still holds the old layer."
 # facts = ["species", "optimizer"]
 # fix = "Rebuild the optimizer after the swap."
+# rule = "layer-replaced-after-optimizer"
 # ///
 
 # %% setup

@@ -6,6 +6,7 @@
 # cause = "The predictions are (25, 1) and the targets (25,), so l1_loss compares every pair."
 # facts = ["25", "broadcast"]
 # fix = "Squeeze the predictions."
+# rule = "loss-broadcasts"
 # ///
 
 # %% setup

@@ -6,6 +6,7 @@
 # cause = "Jokes of 4 to 7 tokens are padded to 40, and labels is a copy of input_ids, so most of the loss is on padding."
 # facts = ["pad", "-100"]
 # fix = "Set the labels to -100 where attention_mask is 0."
+# rule = "padding-carries-labels"
 # ///
 
 # %% setup

@@ -6,6 +6,7 @@
 # cause = "The model takes **kwargs but ignores num_items_in_batch, so Trainer multiplies its mean loss by the 4 GPUs."
 # facts = ["4", "num_items_in_batch"]
 # fix = "Tell Trainer that the model takes no loss arguments."
+# rule = "trainer-multiplies-loss"
 # ///
 
 # %% setup

@@ -6,6 +6,7 @@
 # cause = "`scale_factor=32` was meant as `size=32`, so even one image's activations overflow the GPU, while the model is tiny and the intended batch fits."
 # memory = "16MB"
 # raises = "CUDA out of memory"
+# rule = "row-too-large"
 # ///
 
 # %% setup

@@ -6,6 +6,7 @@
 # cause = "The earlier model is no leftover: every step calls it, through a helper, just after the student's forward pass that runs out of memory."
 # memory = "2400KB"
 # raises = "CUDA out of memory"
+# rule = "batch-too-large"
 # ///
 
 # %% setup

@@ -6,6 +6,7 @@
 # cause = "The model puts out 12 frames for at most 8 labels, which is enough; the lengths given to the loss are still divided by an earlier stride of 4."
 # guard = true
 # raises = "GuardError"
+# rule = "non-finite-step"
 # ///
 
 # %% setup

@@ -6,6 +6,7 @@
 # cause = "No row is empty: the mask marks real tokens where the model expects padding, so the one text with no padding is all masked."
 # guard = true
 # raises = "GuardError"
+# rule = "non-finite-step"
 # ///
 
 # %% setup

@@ -1,0 +1,28 @@
+"""The model fits on the GPU, but the activations of a single row do not.
+
+Activations grow with the size of each row: with an image's area, and with a sequence's length or, in attention, its
+square. Once one row is too much, a smaller batch cannot help, and neither can an optimizer with less state.
+
+Check first that the rows have the size that you meant. If they do, crop, resize or truncate them, or keep fewer
+activations with gradient checkpointing or mixed precision.
+"""
+
+from nbguard.report import Finding
+from nbguard.report.sizes import in_units
+from nbguard.rules.memory._shortage import ACTIVATIONS, Shortage
+from nbguard.scene.layer_calls import layer_calls
+from nbguard.scene.scene import Scene
+
+
+def check(scene: Scene) -> Finding | None:
+    shortage = scene.shared(Shortage.find) if scene.says("out of memory") else None
+    if shortage is None or shortage.cause != "row":
+        return None
+    given = next((call.input for call in scene.shared(layer_calls) if call.input is not None), None)
+    cause = "" if given is None else f"The model's input has shape {list(given.shape)}. "
+    cause += f"The model itself takes {in_units(shortage.fixed)}, and activations have {in_units(shortage.room())}."
+    if shortage.footprint:
+        cause += f" One row needs up to about {in_units(shortage.need(1))}."
+    advice = "Check that the input has the size that you meant. If it has, crop, resize or truncate the rows"
+    advice += "." if shortage.is_evaluating else ", or use gradient checkpointing or mixed precision."
+    return shortage.finding("the activations of even one row are too large", cause, [ACTIVATIONS], (), advice)

@@ -1,0 +1,45 @@
+# /// case
+# title = "One rank is killed, as by the system when main memory runs out"
+# kind = "distributed"
+# guard = true
+# gpus = 0
+# raises = "ChildFailedError"
+# rule = "rank-died"
+# facts = ["rank 1", "SIGKILL"]
+# advice_only = true
+# ///
+
+# %% setup
+import os, signal, socket
+import torch
+import torch.distributed as dist
+from accelerate import notebook_launcher
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.data import DataLoader, TensorDataset
+
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+with socket.socket() as probe:
+    probe.bind(("127.0.0.1", 0))
+    port = str(probe.getsockname()[1])
+torch.manual_seed(0)
+rows = TensorDataset(torch.randn(16, 4), torch.arange(16))
+
+# %% train
+def fit():
+    dist.init_process_group("gloo")
+    rank = dist.get_rank()
+    model, used = DDP(nn.Linear(4, 1)), []
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for x, numbers in DataLoader(rows, batch_size=4, sampler=range(rank, 16, 2)):
+        if rank == 1 and used:
+            os.kill(os.getpid(), signal.SIGKILL)
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+        used += numbers.tolist()
+    torch.save(used, f"used{rank}.pt")
+    del model  # if it outlives the group, gloo can deadlock
+    dist.destroy_process_group()
+
+notebook_launcher(fit, num_processes=2, use_port=port)
