@@ -85,10 +85,8 @@ def _forget_old_shapes(
             lines.append(f"{name}.zero_grad()")
         if any(map(is_in_a_live_graph, layer.parameters())):
             detour = "double" if layer.weight.dtype is torch.float32 else "float"
-            lines.append(
-                "# A graph from the failed run expects the old shape; a change of dtype makes autograd forget it."
-            )
-            lines.append(f"{name}.{detour}().{_METHODS[layer.weight.dtype]}()")
+            why = "makes autograd forget the old shape"
+            lines.append(f"{name}.{detour}().{_METHODS[layer.weight.dtype]}()  # {why}")
     return lines + _update_optimizers(cell, place, grown, replaced)
 
 

@@ -74,7 +74,7 @@ def _match(scene: Scene, view: Any, batch: list[Array], positions: list[int]) ->
         for index, array in enumerate(batch):
             for position in (position for position in positions if position < len(array)):
                 rows = matches[position].setdefault((slab.keys, index), [])
-                rows += _rows_like(slab, array[position]) if len(rows) < 1000 else []
+                rows += rows_like(slab, array[position]) if len(rows) < 1000 else []
     found = (_best([rows for rows in pairings.values() if rows], batch, pairings) for pairings in matches.values())
     return [row for row in found if row is not None]
 
@@ -95,7 +95,7 @@ def _is_telling(array: Array) -> bool:
     return is_measured or (array.shape[1] > 1 and distinct > 2) or distinct == len(array) > 16
 
 
-def _rows_like(slab: Slab, wanted: Array) -> list[int]:
+def rows_like(slab: Slab, wanted: Array) -> list[int]:
     """The rows that equal `wanted`, or that it pads on the right or the left."""
     lengths, starts = slab.lengths, slab.offsets[:-1]
     may_be_padded = slab.is_sequence and len(wanted) > 1

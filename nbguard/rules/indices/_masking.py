@@ -9,6 +9,7 @@ import numpy as np
 
 from nbguard.rules.indices._new_tokens import tokenizers_in
 from nbguard.rules.indices._tables import FedTable, failed_table, fed_tables
+from nbguard.rules.indices._wrong_ids import is_shifted
 from nbguard.scene.batch_fields import value_at
 from nbguard.scene.columns import collator_of, first_batches
 from nbguard.scene.lookups import Lookup
@@ -19,6 +20,7 @@ from nbguard.scene.source import Site, called_name
 from nbguard.scene.views import parts_of
 
 IGNORED = -100
+MOST_MARKERS = 2  # more negative ids than this are signed numbers
 _VIEWS = ("detach", "view", "squeeze", "unsqueeze", "contiguous", "reshape", "flatten", "long", "to")
 
 
@@ -39,7 +41,9 @@ class Masking:
     @classmethod
     def find(cls, scene: Scene) -> "Masking | None":
         fed = scene.shared(failed_table) or _masked_by_collator(scene)
-        if fed is None or fed.low >= 0 or fed.is_for_segments:
+        if fed is None or fed.low >= 0 or fed.is_for_segments or is_shifted(fed):
+            return None
+        if sum(index < 0 for index in fed.strays) > MOST_MARKERS:
             return None
         found = cls(fed, fed.low)
         return found if fed.low == IGNORED or found.alias or (fed.low == -1 and found.is_padding) else None

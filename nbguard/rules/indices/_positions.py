@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from nbguard.rules.indices._new_tokens import may_hold_tokens
+from nbguard.rules.indices._padded_rows import PaddedRows
 from nbguard.scene.batch_fields import Origin, inputs_of, origin_of, value_at, without_moves
 from nbguard.scene.columns import Column, Hits, as_stored, columns, delivered_columns
 from nbguard.scene.frames import Frame
@@ -138,13 +139,39 @@ class Overrun:
         return None
 
     @cached_property
+    def padded(self) -> PaddedRows | None:
+        return PaddedRows.of(self.scene, self.column) if self.column else None
+
+    @property
+    def is_only_padding(self) -> bool:
+        """Whether every row would fit without its padding."""
+        return self.padded is not None and self.padded.longest <= self.limit
+
+    @cached_property
     def hits(self) -> Hits | None:
+        """The rows with too many tokens, or if there are none, with too much padding."""
+        if self.padded and not self.is_only_padding:
+            return self.padded.rows_longer_than(self.limit)
         return self.column.rows_longer_than(self.limit) if self.column else None
 
     @property
-    def is_cut_to_length(self) -> bool:
+    def is_the_batch_size(self) -> bool:
+        """Whether the model took the rows of a batch that has time first for positions, while every row fits."""
+        scene = self.scene
+        if scene.feed is None or scene.feed.batch_size != self.length or self.column is not None:
+            return False
+        has_short_rows = any(is_ids(column) and may_hold_tokens(column.keys) for column in columns(scene))
+        return has_short_rows and not any(ids.shape == (self.length, self.length) for ids in _id_batches(scene))
+
+    @property
+    def has_equal_rows(self) -> bool:
         """Whether all rows are equally long, as windows of a text are, or rows padded to a fixed length."""
         return self.column is None or self.column.shortest == self.column.longest
+
+    @property
+    def is_cut_to_length(self) -> bool:
+        """Whether all rows have as many tokens, not counting padding."""
+        return self.has_equal_rows and self.padded is None
 
 
 def _lengths_given(scene: Scene, found: PositionTable) -> Iterator[int]:

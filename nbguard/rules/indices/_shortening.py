@@ -50,6 +50,8 @@ def _is_tokenising(scene: Scene, call: Site, attributes: set[str]) -> bool:
 
 
 def _cut_ends(overrun: Overrun) -> str:
+    if overrun.is_only_padding:
+        return "Only padding is cut off."
     if overrun.is_cut_to_length or overrun.hits is None:
         return f"Whatever lies beyond token {overrun.limit:,} of a row is not used."
     return f"The end is cut off {counted(overrun.hits.count, 'row')}; the others stay whole."
@@ -65,7 +67,7 @@ def is_made_again(cell: NextCell, dataset: Any) -> bool:
 def _truncate_when_tokenising(overrun: Overrun) -> Patch:
     cell, column, calls = NextCell(overrun.scene), overrun.column, tokenizer_calls(overrun)
     calls = [call for call in calls if not _is_already_within(overrun, call)]
-    if not calls or (overrun.is_cut_to_length and not any(call.argument("padding") for call in calls)):
+    if not calls or (overrun.has_equal_rows and not any(call.argument("padding") for call in calls)):
         raise CannotPatch("the length does not come from a tokenizer")
     for call in calls:
         truncation = {} if _truncates(call) else {"truncation": "True"}
@@ -112,7 +114,7 @@ def _tried(overrun: Overrun, cell: NextCell) -> str | None:
 
 def _lower_the_length(overrun: Overrun) -> Patch:
     scene, cell, column = overrun.scene, NextCell(overrun.scene), overrun.column
-    if not overrun.is_cut_to_length or (column and column.is_stored and not is_made_again(cell, column.dataset)):
+    if not overrun.has_equal_rows or (column and column.is_stored and not is_made_again(cell, column.dataset)):
         raise CannotPatch("the patch does not cut the rows anew")
     spelt = list(_lengths_spelt_out(cell, overrun.length))
     earlier = [
@@ -182,6 +184,7 @@ def _split_windows(overrun: Overrun) -> Patch:
     scene, (column, long) = overrun.scene, _long_fields(overrun)
     is_running_text = len(long) == len(scene.shared(stored_columns)) and all(c.shortest == c.longest for c in long)
     is_padded = any("mask" in c.key and c.low < c.high for c in long)
+    is_padded |= overrun.padded is not None and overrun.padded.is_usual
     if not is_running_text or is_padded or overrun.limit > 0.9 * column.longest:
         raise CannotPatch("the rows are not windows of running text")
     cell, pieces = NextCell(scene), -(-column.longest // overrun.limit)
@@ -200,6 +203,8 @@ def _split_windows(overrun: Overrun) -> Patch:
 
 def _truncate_rows(overrun: Overrun) -> Patch:
     scene, limit, (column, long) = overrun.scene, overrun.limit, _long_fields(overrun)
+    if overrun.padded and overrun.padded.is_on_the_left:
+        raise CannotPatch("the short rows would keep their padding and lose their tokens")
     cell, row = NextCell(scene), overrun.hits.rows[0] if overrun.hits else 0
     if scene.feed:
         faulty = [c for c in counterparts(scene, column) if c.longest > limit or not c.is_complete]

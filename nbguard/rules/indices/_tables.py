@@ -14,10 +14,14 @@ from nbguard.report.wording import code
 from nbguard.rules.indices._new_tokens import NewTokens
 from nbguard.rules.indices._positions import Overrun, position_tables
 from nbguard.scene.batch_fields import ANY_PART, origin_of, value_at
+from nbguard.scene.batch_rows import rows_like
 from nbguard.scene.columns import Column, Hits, as_stored, columns, counterparts, delivered_columns
+from nbguard.scene.kinds import is_module
+from nbguard.scene.layer_calls import original_layer
 from nbguard.scene.lookups import Lookup, Table, all_tables, token_tables
 from nbguard.scene.nested import tensors
 from nbguard.scene.scene import Scene
+from nbguard.scene.slabs import as_array
 from nbguard.scene.source import Site, loops_around
 from nbguard.scene.whereabouts import closing, field_name, row_facts, where
 
@@ -91,6 +95,10 @@ class FedTable:
 
     def _holds_the_batch(self, column: Column) -> bool:
         strays = {index for index in self.in_batch if not 0 <= index < self.size}
+        if self.is_for_segments and self.lookup:  # nearly any field holds 0 and 1, so look for a whole row
+            row = as_array(self.lookup.ids.reshape(-1, self.lookup.ids.shape[-1])[0])
+            if row is None or not any(rows_like(slab, row) for slab in column.slabs()):
+                return False
         is_labels = "label" in column.key and not (self.owner and self.owner.config.is_encoder_decoder)
         return column.is_whole and not is_labels and set(self.in_batch) - {0} | strays <= column.counts.keys()
 
@@ -105,7 +113,7 @@ class FedTable:
 
     @property
     def low(self) -> int:
-        return int(min([*self.in_batch[:1], *(column.low for column in self.columns), self.size]))
+        return int(min([*self.in_batch[:1], *(column.low for column in self.columns), self.high]))
 
     @property
     def high(self) -> int:
@@ -201,7 +209,9 @@ def _module_calls(scene: Scene) -> list[tuple[Site, Any]]:
     kinds = {type(module): module for model in scene.models for module in model.modules()}
     scopes = [*scene.running_code, *(site for module in kinds.values() for site in scene.definitions(module))]
     calls = dict.fromkeys(call for scope in scopes for call in scope.find(ast.Call) if call.node.args)
-    return [(call, _list_behind(scene, call) or value_at(scene, call.at(call.node.func))) for call in calls]
+    called = ((call, _list_behind(scene, call) or value_at(scene, call.at(call.node.func))) for call in calls)
+    # In a `forward` that failed on a replica, `self` holds copies of the user's layers.
+    return [(call, original_layer(scene, callee)) for call, callee in called if is_module(callee)]
 
 
 def _list_behind(scene: Scene, call: Site) -> nn.ModuleList | None:

@@ -22,8 +22,8 @@ from nbguard.report.wording import code
 from nbguard.rules.indices._fitting import fit_tables, replace_at_lookups
 from nbguard.rules.indices._masking import Alias, Masking
 from nbguard.rules.indices._shortening import is_made_again
-from nbguard.scene.batch_fields import value_at
-from nbguard.scene.columns import collator_of, stored_columns
+from nbguard.scene.collator_padding import paddings_with
+from nbguard.scene.columns import stored_columns
 from nbguard.scene.rows import fields, read_rows
 from nbguard.scene.scene import Scene
 from nbguard.scene.slabs import as_array
@@ -95,19 +95,9 @@ def _copy_of(cell: NextCell, alias: Alias, *, imports: bool = True) -> str:
 
 def _pad_with_pad_token(found: Masking) -> Patch:
     """Where one `pad_sequence` pads the inputs and another the labels, and both use the marker."""
-    scene, cell = found.fed.scene, NextCell(found.fed.scene)
-    collate = collator_of(scene)
-    pads = [
-        call
-        for site in scene.definitions(getattr(collate, "data_collator", collate))
-        for call in site.calls("pad_sequence")
-    ]
-    values = [(call, call.argument("padding_value", 2)) for call in pads]
-    marked = [(call, value) for call, value in values if value and value_at(scene, value) == found.marker]
-    inputs = [
-        value for call, value in marked if "input" in (text := call.statement.text.lower()) and "label" not in text
-    ]
-    reads_marker = any(str(found.marker) in test.text for call in pads for test in call.scope.find(ast.Compare))
+    cell, marked = NextCell(found.fed.scene), paddings_with(found.fed.scene, found.marker)
+    inputs = [value for value in marked if "input" in (text := value.statement.text.lower()) and "label" not in text]
+    reads_marker = any(str(found.marker) in test.text for value in marked for test in value.scope.find(ast.Compare))
     if found.pad_id is None or len(marked) != 2 or len(inputs) != 1 or reads_marker:
         raise CannotPatch("it is unclear which padding is the inputs'")
     cell.replace(inputs[0], str(found.pad_id))

@@ -15,12 +15,13 @@ from nbguard.report.wording import code
 from nbguard.rules.indices._fitting import fit_tables
 from nbguard.rules.indices._masking import Masking
 from nbguard.rules.indices._tables import failed_table
+from nbguard.rules.indices._wrong_ids import is_shifted
 from nbguard.scene.scene import Scene
 
 
 def check(scene: Scene) -> Finding | None:
     fed = scene.shared(failed_table)
-    if fed is None or fed.low >= 0 or scene.shared(Masking.find):
+    if fed is None or fed.low >= 0 or scene.shared(Masking.find) or is_shifted(fed):
         return None
     is_marker = fed.low == -1 and (fed.column is not None or fed.is_passed_as_delivered)
     meaning = ", the usual code for a missing (NaN) or unknown category," if is_marker else ","

@@ -14,12 +14,13 @@ from nbguard.report import Finding
 from nbguard.report.wording import code, counted
 from nbguard.rules.indices._fitting import fit_tables, has_raw_ids
 from nbguard.rules.indices._tables import failed_table
+from nbguard.rules.indices._wrong_ids import is_given_wrong_ids
 from nbguard.scene.scene import Scene
 
 
 def check(scene: Scene) -> Finding | None:
     fed = scene.shared(failed_table)
-    if fed is None or not has_raw_ids(fed):
+    if fed is None or not has_raw_ids(fed) or is_given_wrong_ids(fed):
         return None
     patch = first_of(lambda: fit_tables(fed), lambda: fit_tables(fed, may_renumber=False))
     return fed.finding(

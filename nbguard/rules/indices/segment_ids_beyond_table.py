@@ -18,7 +18,7 @@ from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, counted, listed
 from nbguard.rules.indices._new_tokens import SHAPING_CALLS
 from nbguard.rules.indices._tables import FedTable, failed_table
-from nbguard.scene.kinds import is_pretrained_model
+from nbguard.scene.kinds import is_pretrained_model, is_tensor
 from nbguard.scene.scene import Scene
 
 MOST_SEGMENTS = 16
@@ -26,7 +26,7 @@ MOST_SEGMENTS = 16
 
 def check(scene: Scene) -> Finding | None:
     fed = scene.shared(failed_table)
-    if fed is None or not fed.is_for_segments or fed.high < fed.size:
+    if fed is None or not fed.is_for_segments or fed.high < fed.size or _is_attention_mask(fed):
         return None
     return fed.finding(
         "`token_type_ids` name a segment that the model does not have",
@@ -36,6 +36,19 @@ def check(scene: Scene) -> Finding | None:
         "Do not pass `token_type_ids` to this model: tokenise with `return_token_type_ids=False`, and pass the other "
         "inputs by name.",
     )
+
+
+def _is_attention_mask(fed: FedTable) -> bool:
+    """Segments begin with 0. A mask is 1 from the first token up to the padding."""
+    ids = fed.lookup.ids if fed.lookup else None
+    if ids is None or ids.dim() != 2 or fed.in_batch[-1] != 1 or not ids[:, 0].all() or (ids.diff() > 0).any():
+        return False
+    if not ids.all():
+        return True
+    # With no padding, ones may be meant as segments, unless the zeros went to the mask in their place.
+    masks = (frame.locals.get("attention_mask") for frame in fed.scene.frames if is_pretrained_model(frame.owner))
+    mask = next(filter(is_tensor, masks), None)
+    return mask is not None and not mask[..., 0].any()
 
 
 def _add_segments(fed: FedTable) -> Patch:

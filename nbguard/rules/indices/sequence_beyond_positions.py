@@ -29,7 +29,7 @@ from nbguard.scene.whereabouts import closing, field_name, opening_words, row_fa
 
 def check(scene: Scene) -> Finding | None:
     overrun = scene.shared(Overrun.find)
-    if overrun is None or any(map(shredding_tokens, tokenizers_in(scene))):
+    if overrun is None or overrun.is_the_batch_size or any(map(shredding_tokens, tokenizers_in(scene))):
         return None
     is_generating = any(frame.function == "generate" for frame in scene.frames)
     hits = None if is_generating else overrun.hits
@@ -37,6 +37,10 @@ def check(scene: Scene) -> Finding | None:
     advice = (
         f"Cut each sequence to {overrun.limit:,} before it reaches the model, or build a model with more positions."
     )
+    if overrun.is_only_padding:
+        advice = f"Pad to at most {overrun.limit:,} tokens."
+    elif overrun.padded and overrun.padded.is_on_the_left:
+        advice += " The padding is on the left, so cut before you pad."
     if is_generating:
         advice = f"Keep the prompt and `max_new_tokens` together within {overrun.limit:,} tokens."
     facts = {"table": _table_name(overrun), "positions": overrun.limit, "length": overrun.length}
@@ -47,7 +51,7 @@ def check(scene: Scene) -> Finding | None:
         facts={**facts, **row_facts(scene, hits)},
         patches=(patch,) if patch else (),
         advice=None if patch else advice,
-        figure=_figure(overrun) if hits and not overrun.is_cut_to_length else None,
+        figure=_figure(overrun) if hits and not (overrun.is_cut_to_length or overrun.is_only_padding) else None,
     )
 
 
@@ -64,9 +68,12 @@ def _too_long(overrun: Overrun, is_generating: bool) -> str:
     name = code(field_name(scene, column)) if column.keys else "The sequence"
     if overrun.is_cut_to_length:
         return f"{name} has {counted(column.longest, 'token')} in every row."
+    longest = overrun.padded.longest if overrun.padded else column.longest
+    if overrun.is_only_padding:
+        return f"{name} is padded to {counted(column.longest, 'token')}, though its longest row has {longest:,}."
     words = opening_words(scene, column, hits.rows[0])
     begins = f", {'which' if hits.count == 1 else 'the first of which'} begins {quoted(words)}" if words else ""
-    length = counted(hits.values[0], "token") if hits.count == 1 else f"up to {counted(column.longest, 'token')}"
+    length = counted(hits.values[0], "token") if hits.count == 1 else f"up to {counted(longest, 'token')}"
     return f"{name} has {length} in {where(scene, hits)}{begins}."
 
 
@@ -96,8 +103,8 @@ def _idle_truncation(overrun: Overrun) -> str:
 def _figure(overrun: Overrun) -> Lengths:
     assert overrun.column is not None
     counts: Counter[int] = Counter()
-    for slab in overrun.column.slabs():
-        lengths, rows = np.unique(slab.lengths, return_counts=True)
+    for piece in [overrun.padded] if overrun.padded else overrun.column.slabs():
+        lengths, rows = np.unique(piece.lengths, return_counts=True)
         counts.update(dict(zip(lengths.tolist(), rows.tolist(), strict=True)))
     name = field_name(overrun.scene, overrun.column)
     return Lengths(name, tuple(sorted(counts.items())), overrun.limit, "positions", longer_is_faulty=True)

@@ -23,6 +23,7 @@ from nbguard.rules.indices._checkpoints import foreign_tokenizer, larger_tokeniz
 from nbguard.rules.indices._fitting import fit_tables, has_raw_ids, is_a_slip
 from nbguard.rules.indices._new_tokens import SHAPING_CALLS
 from nbguard.rules.indices._tables import FedTable, failed_table
+from nbguard.rules.indices._wrong_ids import is_given_wrong_ids
 from nbguard.scene.scene import Scene
 
 FALLBACK = True
@@ -31,6 +32,8 @@ FALLBACK = True
 def check(scene: Scene) -> Finding | None:
     fed = scene.shared(failed_table)
     if fed is None or fed.low < 0 or fed.is_for_segments or has_raw_ids(fed) or foreign_tokenizer(fed):
+        return None
+    if is_given_wrong_ids(fed):
         return None
     tokenizer = larger_tokenizer(fed)
     setting = "`vocab_size`" if fed.owner else "`num_embeddings`"

@@ -13,8 +13,10 @@ from torch import nn
 
 from nbguard.report import Finding, Patch
 from nbguard.report.wording import code, listed
+from nbguard.rules.labels._other_fields import misspelt_name, unused_label_field
 from nbguard.scene.batch_fields import origin_of, value_at
-from nbguard.scene.columns import Column, Hits, as_stored, collator_of, columns, counterparts, delivered_columns
+from nbguard.scene.collator_padding import paddings_with
+from nbguard.scene.columns import Column, Hits, as_stored, columns, counterparts, delivered_columns
 from nbguard.scene.kinds import is_a, is_tensor
 from nbguard.scene.loss_sites import LossSite, ignored_by, loss_sites
 from nbguard.scene.losses import CLASS_LOSSES, PROBABILITY_LOSSES, LossCall
@@ -26,6 +28,11 @@ from nbguard.scene.whereabouts import closing, field_name, row_facts, where
 WHITE = 255
 RARE = 0.2  # a label is a class of its own if it is at least this common, relative to the average class
 _LABEL_KEYS = ("label", "labels", "label_ids")
+_VOID_NAME = re.compile(
+    r"\b(void|ignor|invalid|missing|no ?(data|label)|un(label|annot|known|defin|class|assign|certain|sure))"
+    r"|\b(none|not|n a|nan|care|dontcare|pad|padding|skip)\b"
+)
+_OUTLINE_NAME = re.compile(r"\b(border|boundar|outline|edge|contour)")  # void in some datasets, a class in others
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
@@ -38,6 +45,12 @@ class Meaning(Enum):
     UNLABELLED = auto()
     MORE_CLASSES = auto()
     UNKNOWN = auto()
+
+
+@dataclass(frozen=True)
+class Objection:
+    evidence: str
+    advice: str
 
 
 @dataclass(eq=False)
@@ -94,13 +107,31 @@ class Labels:
     @cached_property
     def padding_value(self) -> Site | None:
         """Where the user's collator pads with the one negative label that has no class."""
-        pads = (call for site in self.scene.definitions(collator_of(self.scene)) for call in site.calls("pad_sequence"))
-        values = filter(None, (call.argument("padding_value", 2) for call in pads))
-        found = [value for value in values if [value_at(self.scene, value)] == self.strays and self.strays[0] < 0]
+        is_marker = len(self.strays) == 1 and self.strays[0] < 0
+        found = paddings_with(self.scene, self.strays[0]) if is_marker else []
         return found[0] if len(found) == 1 else None
 
-    @cached_property
+    @property
     def interpretation(self) -> Meaning:
+        return Meaning.UNKNOWN if self.objection else self._meaning_of_numbers
+
+    @cached_property
+    def objection(self) -> Objection | None:
+        """What the rows' other fields have against the meaning that the numbers suggest."""
+        scene, column, meaning = self.scene, self.column, self._meaning_of_numbers
+        if column and meaning is Meaning.UNLABELLED:
+            evidence = misspelt_name(scene, column, self.strays[0], self.classes)
+            advice = "That row has a label, so keep it: `strip()` and `lower()` the names before looking them up."
+            return Objection(evidence, advice) if evidence else None
+        is_only_target = len({site.target.text for site in scene.shared(loss_sites)}) <= 1
+        if column and meaning in (Meaning.CODES, Meaning.COUNTED_FROM_ONE) and is_only_target:
+            evidence = unused_label_field(scene, column, self.classes)
+            advice = "Check that the loss is given the field that you mean. If it is, number its labels from 0."
+            return Objection(evidence, advice) if evidence else None
+        return None
+
+    @cached_property
+    def _meaning_of_numbers(self) -> Meaning:
         if self.column is None and not (self.site and origin_of(self.scene, self.site.target)):
             # The code may have made these values out of sound ones.
             return Meaning.UNLABELLED if self.padding_value else Meaning.UNKNOWN
@@ -119,8 +150,21 @@ class Labels:
             return Meaning.FOREGROUND
         if self.is_binary_loss and self.is_per_item and len(self.strays) > 8 and seen[0] >= 0 and seen[-1] == WHITE:
             return Meaning.INTENSITIES
+        if len(seen) == classes and self.strays == [WHITE] and self.is_white_a_class:
+            return Meaning.CODES
         may_be_marker = self.strays in ([-1], [WHITE], [-100]) and seen not in ([-1, 1], list(range(-1, classes - 1)))
         return Meaning.CODES if len(seen) == classes and not may_be_marker and self._are_common else None
+
+    @cached_property
+    def is_white_a_class(self) -> bool | None:
+        """What the name of 255 says, in a dict of the user's that names just these labels; None if nothing."""
+        for legend in self.scene.live(lambda thing: type(thing) is dict and len(thing) == len(self.seen)):
+            for pairs in (legend.items(), zip(legend.values(), legend, strict=True)):
+                names = {label: name for label, name in pairs if type(label) is int and type(name) is str}
+                if sorted(names) == self.seen and WHITE in names:
+                    words = re.sub(r"[\W_]+", " ", names[WHITE].lower())
+                    return None if _OUTLINE_NAME.search(words) else not _VOID_NAME.search(words)
+        return None
 
     def _as_marker(self) -> Meaning | None:
         # With no foreground class in sight, the odd value may well be the foreground.
@@ -204,6 +248,26 @@ def output_layers(scene: Scene) -> list[Any]:
 
 
 def _find(scene: Scene) -> Labels | None:
+    labels = _without_a_class(scene)
+    return None if labels is None or _misses_the_head(labels) else labels
+
+
+def _misses_the_head(labels: Labels) -> bool:
+    """Whether a model ends in one output for each label, and the loss was given something else.
+
+    That is what goes into the last layer, or else a dimension that no layer makes, such as time.
+    """
+    if labels.is_binary_loss or labels.seen[0] < 0:
+        return False
+    stacks = [[part for part in model.modules() if isinstance(part, _LAYERS)] for model in networks(labels.scene)]
+    if any(nn.parameter.is_lazy(layer.weight) for layers in stacks for layer in layers):
+        return False
+    is_a_layers_width = any(len(layer.weight) == labels.classes for layers in stacks for layer in layers)
+    heads = [layers[-1] for layers in stacks if layers and len(layers[-1].weight) == labels.seen[-1] + 1]
+    return any(head.weight.shape[1] == labels.classes or not is_a_layers_width for head in heads)
+
+
+def _without_a_class(scene: Scene) -> Labels | None:
     if scene.loss_call:
         return _of_call(scene, scene.loss_call)
     if scene.device_is_lost:

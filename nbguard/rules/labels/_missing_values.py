@@ -1,5 +1,6 @@
 """Name a feature that is NaN or infinite, and fill it in or leave its rows out."""
 
+import ast
 from collections.abc import Callable
 from typing import Any
 
@@ -13,19 +14,50 @@ from nbguard.patching.row_changes import change_fields, field_code, keep_rows, s
 from nbguard.patching.trainers import starting_again
 from nbguard.report import Patch
 from nbguard.report.wording import code, counted
+from nbguard.scene.batch_fields import origin_of
 from nbguard.scene.columns import Column, Hits, columns, counterparts
 from nbguard.scene.kinds import is_a, is_tensor
 from nbguard.scene.rows import fields
 from nbguard.scene.scene import Scene
+from nbguard.scene.source import Site, called_name
 from nbguard.scene.views import source_rows
 from nbguard.scene.whereabouts import field_name
 
 _FEW = 0.05  # of the rows; beyond that, leaving them out loses too much
+_FILLS = ("nan_to_num", "nan_to_num_")
+_FINDS = ("isnan", "isfinite")
 
 
 def is_ruined(scene: Scene, tensors_of: Callable[[nn.Module], Any]) -> bool:
     models = [] if scene.device_is_lost else scene.models
     return any(not tensor.isfinite().all() for model in models for tensor in tensors_of(model))
+
+
+def is_filled_in(scene: Scene, column: Column) -> bool:
+    """Whether the loop or a model replaces the NaN in the whole of this field."""
+    scopes = [*scene.running_code, *(site for model in scene.models for site in scene.definitions(model))]
+    for call in (call for scope in scopes for call in scope.calls(*_FILLS, *_FINDS) if _replaces(call)):
+        operands = [*call.node.args[:1], *filter(None, [getattr(call.node.func, "value", None)])]
+        for origin in filter(None, (origin_of(scene, call.at(operand)) for operand in operands)):
+            if origin.is_in(column) and origin.part is None and not origin.is_cut:
+                return True
+    return False
+
+
+def _replaces(call: Site) -> bool:
+    """Unlike a test that only warns of NaN, or a `nan_to_num` whose result is dropped."""
+    if called_name(call.node) in _FILLS:
+        return called_name(call.node) == "nan_to_num_" or not isinstance(call.statement.node, ast.Expr)
+    return any(
+        (called_name(outer.node) in ("where", "masked_fill", "masked_fill_") and _has_a_filler(outer.node))
+        or (isinstance(outer.node, ast.Subscript) and isinstance(outer.node.ctx, ast.Store))
+        for outer in call.ancestors()
+    )
+
+
+def _has_a_filler(call: ast.Call) -> bool:
+    """`torch.where(mask)` only says where."""
+    return len(call.args) + len(call.keywords) > 1
 
 
 def feature_name(scene: Scene, hits: Hits) -> str:

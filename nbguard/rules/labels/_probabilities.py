@@ -1,6 +1,7 @@
 """An input of binary cross-entropy that is no probability, and what the model does just before the loss."""
 
 import ast
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 from torch import nn
 
 from nbguard.rules.labels._classes import output_layers
-from nbguard.scene.batch_fields import last_binding, value_at
-from nbguard.scene.kinds import is_module, unwrapped
+from nbguard.scene.batch_fields import last_binding, origin_of, value_at
+from nbguard.scene.columns import delivered_columns
+from nbguard.scene.kinds import is_module, is_tensor, unwrapped
 from nbguard.scene.loss_sites import LossSite, loss_sites
 from nbguard.scene.losses import PROBABILITY_LOSSES
 from nbguard.scene.scene import Scene
@@ -30,6 +32,11 @@ class Probabilities:
 
     @classmethod
     def find(cls, scene: Scene) -> "Probabilities | None":
+        found = cls._refused(scene)
+        return None if found is None or found.is_the_wrong_output else found
+
+    @classmethod
+    def _refused(cls, scene: Scene) -> "Probabilities | None":
         call = scene.loss_call
         if not (scene.device_is_lost or (call and call.function in PROBABILITY_LOSSES)):
             return None
@@ -65,7 +72,23 @@ class Probabilities:
 
     @cached_property
     def last_step(self) -> Any:
-        return last_step(self.scene, self.site.scores) if self.site else None
+        return last_step(self.scene, self.site.scores) if self.site and not self._rival_targets else None
+
+    @cached_property
+    def _rival_targets(self) -> list[Site]:
+        """Where the model's probability goes to another loss than this one, what it is compared with there."""
+        return list(_targets_of_other_outputs(self.scene, self.site.scores)) if self.site else []
+
+    @property
+    def is_the_wrong_output(self) -> bool:
+        """Whether the model's probability is compared with numbers that it cannot reach: the outputs are swapped."""
+        origins = filter(None, (origin_of(self.scene, target) for target in self._rival_targets))
+        targets = (
+            whole if origin.part is None else whole.only(origin.part)
+            for origin in origins
+            for whole in filter(origin.is_in, delivered_columns(self.scene))
+        )
+        return not self.has_nan and any(column.low < 0 or column.high > 1 for column in targets)
 
     @property
     def are_raw_scores(self) -> bool:
@@ -86,8 +109,8 @@ def last_step(scene: Scene, site: Site, depth: int = 0) -> Any:
         return None
     if isinstance(node, ast.Name):
         target = last_binding(site)
-        is_plain = target and isinstance(target.statement.node, ast.Assign) and target.parent == target.statement
-        return last_step(scene, site.at(target.statement.node.value), depth + 1) if target and is_plain else None
+        value = _assigned_to(scene, target) if target else None
+        return last_step(scene, value, depth + 1) if value else None
     if isinstance(node, ast.Subscript):
         return last_step(scene, site.at(node.value), depth + 1)
     if called_name(node) in _RESHAPES and isinstance(node.func, ast.Attribute):
@@ -103,8 +126,57 @@ def _last_step_of(scene: Scene, module: Any, depth: int) -> Any:
     if type(module) is nn.Sequential:
         active = [layer for layer in module if not isinstance(layer, _PASSIVE)]
         return _last_step_of(scene, active[-1], depth + 1) if active else None
-    forward = next((site for site in scene.definitions(module) if site.node.name == "forward"), None)
-    if forward is None:
+    if not any(site.node.name == "forward" for site in scene.definitions(module)):
         return module
-    returns = [site.at(site.node.value) for site in forward.find(ast.Return, nested=False) if site.node.value]
-    return last_step(scene, returns[0], depth) if len(returns) == 1 else None
+    returned = _returned_by(scene, module)
+    return last_step(scene, returned, depth) if returned else None
+
+
+def _returned_by(scene: Scene, module: Any) -> Site | None:
+    """The expression that the user's `forward` returns, if there is only one."""
+    forward = next((site for site in scene.definitions(module) if site.node.name == "forward"), None)
+    statements = forward.find(ast.Return, nested=False) if forward else []
+    returns = [site.at(site.node.value) for site in statements if site.node.value]
+    return returns[0] if len(returns) == 1 else None
+
+
+def _assigned_to(scene: Scene, target: Site) -> Site | None:
+    """The expression that a variable is given, also where it is one of several that a model returns."""
+    statement, parent = target.statement, target.parent
+    if parent is None or not isinstance(statement.node, ast.Assign):
+        return None
+    value: Site | None = statement.at(statement.node.value)
+    if parent == statement:
+        return value
+    if isinstance(call := statement.node.value, ast.Call):
+        module = value_at(scene, statement.at(call.func))
+        value = _returned_by(scene, unwrapped(module)) if is_module(module) else None
+    if value is None or not (isinstance(value.node, ast.Tuple) and parent.parent == statement):
+        return None
+    names, parts = getattr(parent.node, "elts", ()), value.node.elts
+    return value.at(parts[names.index(target.node)]) if len(names) == len(parts) else None
+
+
+def _targets_of_other_outputs(scene: Scene, scores: Site) -> Iterator[Site]:
+    """For each probability of the same shape that was unpacked beside the scores, its target in another loss."""
+    target = last_binding(name) if (name := _variable_in(scores)) else None
+    if name is None or target is None or target.parent == target.statement:
+        return
+    known = [site.call for site in scene.shared(loss_sites) if site.function in PROBABILITY_LOSSES]
+    for call in (call for call in scores.scope.find(ast.Call) if len(call.node.args) == 2 and call not in known):
+        other = _variable_in(call.at(call.node.args[0]))
+        binding = last_binding(other) if other else None
+        if other and binding and binding.parent == target.parent and _is_sigmoid(last_step(scene, other)):
+            shapes = {value.shape for site in (name, other) if is_tensor(value := value_at(scene, site))}
+            yield from [call.at(call.node.args[1])] if len(shapes) <= 1 else []
+
+
+def _variable_in(site: Site) -> Site | None:
+    """`x` for `x.view(-1).float()`."""
+    while called_name(site.node) in _RESHAPES and isinstance(site.node.func, ast.Attribute):
+        site = site.at(site.node.func.value)
+    return site if isinstance(site.node, ast.Name) else None
+
+
+def _is_sigmoid(step: Any) -> bool:
+    return called_name(step.node) == "sigmoid" if isinstance(step, Site) else isinstance(step, nn.Sigmoid)

@@ -13,7 +13,7 @@ import numpy as np
 from torch import nn
 
 from nbguard.report import Finding
-from nbguard.rules.labels._missing_values import feature_name, is_ruined, repairs
+from nbguard.rules.labels._missing_values import feature_name, is_filled_in, is_ruined, repairs
 from nbguard.rules.labels._probabilities import Probabilities
 from nbguard.scene.batch_rows import rows_in_batch
 from nbguard.scene.columns import columns
@@ -27,7 +27,9 @@ def check(scene: Scene) -> Finding | None:
     found = scene.shared(Probabilities.find)
     if found is None or not (found.has_nan or scene.device_is_lost):
         return None
-    column = next((column for column in columns(scene) if not column.is_finite), None)
+    spoilt = (column for column in columns(scene) if not column.is_finite)
+    # With the GPU lost no NaN was seen at the loss, so it counts only if the code lets it through.
+    column = next((column for column in spoilt if found.has_nan or not is_filled_in(scene, column)), None)
     if column is None:
         return _made_by_the_model(found) if found.has_nan else None
     hits = column.rows_where(lambda values: ~np.isfinite(values))

@@ -17,6 +17,7 @@ from nbguard.rules.labels._patches import add_outputs, ignore, leave_out
 from nbguard.scene.scene import Scene
 
 FEW = 0.05  # of the rows
+SOME_LABELS = "some labels are outside the model's classes"
 
 
 def check(scene: Scene) -> Finding | None:
@@ -28,8 +29,10 @@ def check(scene: Scene) -> Finding | None:
     advice = f"Make every label in {labels.field} a class from 0 to {labels.classes - 1}, without clamping."
     if labels.column is None and labels.site:
         advice += " No field that was searched holds these labels, so look at the code that computes them."
+    if objection := labels.objection:
+        return labels.finding(SOME_LABELS, cause, (), f"{objection.evidence} {objection.advice}")
     if hits is None or hits.share > FEW or labels.is_per_item:
-        return labels.finding("some labels are outside the model's classes", cause, (), advice)
+        return labels.finding(SOME_LABELS, cause, (), advice)
     title = f"{counted(hits.count, 'row has', 'rows have')} a label that is none of the model's classes"
     return labels.finding(title, cause, _patches(labels), advice)
 

@@ -1,6 +1,7 @@
 # /// case
 # title = "Chat markers are added to GPT-2's tokenizer; the optimizer and its warm-up come from an earlier cell"
 # kind = "index-range"
+# rule = "added-tokens-not-resized"
 # gpus = 0
 # raises = "IndexError: index out of range in self"
 # cause = "Two special tokens took the tokenizer from 32 to 34 entries and wte has 32 rows. Four steps ran first, so AdamW holds state of the old shape."

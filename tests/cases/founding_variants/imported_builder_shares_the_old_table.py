@@ -1,6 +1,7 @@
 # /// case
 # title = "An imported builder gives a resized question tower the passage tower's table"
 # kind = "index-range"
+# rule = "resize-undone-by-tying"
 # gpus = 0
 # raises = "IndexError: index out of range in self"
 # cause = "The question tower was resized from 35 to 38 rows, then share_vocabulary replaced its table with the passage tower's, which has 35."

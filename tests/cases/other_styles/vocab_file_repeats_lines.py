@@ -1,6 +1,7 @@
 # /// case
 # title = "A vocabulary file with repeated lines gives ids beyond len(tokenizer)"
 # kind = "tokenizer-vocab"
+# rule = "repeated-vocabulary-lines"
 # gpus = 0
 # raises = "IndexError: index out of range in self"
 # cause = "vocab.txt lists ala and gly twice, so the tokenizer has 13 entries but ids up to 14, and the model was sized by len(tokenizer)."
