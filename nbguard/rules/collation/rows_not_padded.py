@@ -12,12 +12,10 @@ Without a tokenizer, use `pad_sequence` with an id that no real token has. Cutti
 throws text away.
 """
 
-from torch import nn
-
 from nbguard.report import Finding
 from nbguard.report.wording import code
+from nbguard.rules.collation._features import layer_for_usual_row
 from nbguard.rules.collation._padding import Unpadded
-from nbguard.rules.collation._ragged import Field
 from nbguard.scene.scene import Scene
 
 
@@ -25,7 +23,7 @@ def check(scene: Scene) -> Finding | None:
     unpadded = scene.shared(Unpadded.of)
     if unpadded is None or unpadded.is_labels_only or unpadded.padding_call:
         return None
-    if any(_has_surplus_features(scene, field) for field in unpadded.fields):
+    if any(layer_for_usual_row(scene, field) for field in unpadded.fields):
         return None
     collation, field, patches = unpadded.collation, unpadded.fields[0], unpadded.patches()
     why = f"The collator, {code(collation.collator_name)}, stacks rows without padding them"
@@ -54,16 +52,3 @@ def check(scene: Scene) -> Finding | None:
         advice=None if patches else advice,
         figure=field.length_figure(),
     )
-
-
-def _has_surplus_features(scene: Scene, field: Field) -> bool:
-    """Whether the model starts by weighing each value of a usual row, so that no padding could fit the longer ones."""
-    if not field.is_float or len(field.usual) != 1 or not 1 < field.usual[0] < max(field.lengths):
-        return False
-    firsts = [layer for layer in map(_first_layer, scene.models) if layer is not None]
-    return bool(firsts) and all(isinstance(each, nn.Linear) and each.in_features == field.usual[0] for each in firsts)
-
-
-def _first_layer(model: nn.Module) -> nn.Module | None:
-    layers = (layer for layer in model.modules() if not isinstance(layer, nn.BatchNorm1d))
-    return next((layer for layer in layers if list(layer.parameters(recurse=False))), None)

@@ -3,6 +3,7 @@
 # kind = "lookalike"
 # gpus = 0
 # near = ["rows-not-padded"]
+# rule = "feature-count-differs"
 # raises = "stack expects each tensor to be equal size"
 # cause = "The rows are fixed sets of three measurements and no sequences; a quoted decimal comma was parsed as two fields, so padding would misalign the columns."
 # ///
