@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn.modules import module as module_file
 
 from nbguard.scene.notebook import is_users, plain_function, vars_of
+from nbguard.scene.screening import screened
 
 _CONTAINERS = (list, dict, set)
 _GLOBAL_HOOKS = ("_global_forward_pre_hooks", "_global_forward_hooks")
@@ -182,7 +183,7 @@ def borrowed(model: nn.Module, *, with_hooks: bool = False) -> Iterator[None]:
         if type(parameter) is nn.Parameter:
             copies[id(parameter)] = nn.Parameter(parameter.detach().clone(), parameter.requires_grad)
     hooks = users_forward_hooks(model) if with_hooks else []
-    with undisturbed(), unnoticed(*modules, *_parts_of_hooks(hooks)), contextlib.ExitStack() as undo:
+    with undisturbed(), screened(), unnoticed(*modules, *_parts_of_hooks(hooks)), contextlib.ExitStack() as undo:
         for table in () if with_hooks else _GLOBAL_HOOKS:
             everyones = vars(module_file)[table]
             undo.callback(setattr, module_file, table, everyones)
@@ -220,5 +221,5 @@ def _is_users_hook(hook: Any) -> bool:
 @contextlib.contextmanager
 def probing(model: nn.Module) -> Iterator[nn.Module]:
     """A stand-in for the model, to call without gradients and without leaving a trace."""
-    with undisturbed(), unnoticed(*model.modules()), torch.no_grad():
+    with undisturbed(), screened(), unnoticed(*model.modules()), torch.no_grad():
         yield stand_in(model)

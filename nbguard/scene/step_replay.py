@@ -18,6 +18,7 @@ from nbguard.scene.layer_calls import layer_calls
 from nbguard.scene.notebook import is_users, vars_of
 from nbguard.scene.operations import REPLAY_FILE, Operation, Recorder
 from nbguard.scene.scene import Scene
+from nbguard.scene.screening import screened
 from nbguard.scene.source import Site
 from nbguard.scene.step_code import BACKWARD, changes_receiver, functions_called, leading_to, loss_of, reads, writes
 
@@ -80,7 +81,7 @@ class Step:
         layers = [layer for model in self.scene.models for layer in model.modules()]
         helpers = [value for _, value in self.scene.mentioned if is_users(value) and callable(value)]
         with contextlib.ExitStack() as stack:
-            for context in (undisturbed(), unnoticed(*layers, *helpers), _only_doubles(doubles)):
+            for context in (undisturbed(), screened(), unnoticed(*layers, *helpers), _only_doubles(doubles)):
                 stack.enter_context(context)
             stack.enter_context(torch.set_grad_enabled(grad))
             if keeps_tensors and not checks_versions:
