@@ -14,6 +14,7 @@ import ast
 import inspect
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -26,9 +27,10 @@ from nbguard.report.wording import agreeing, code
 from nbguard.rules.dtypes import _casts
 from nbguard.scene.collating import Collation
 from nbguard.scene.forms import Rows, dtype_name
+from nbguard.scene.isolation import probing
 from nbguard.scene.kinds import is_tensor, unwrapped
 from nbguard.scene.layer_calls import LayerCall, layer_calls, layer_name
-from nbguard.scene.nested import Keys, tensors
+from nbguard.scene.nested import Keys, map_tensors, tensors
 from nbguard.scene.rows import read_rows
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site
@@ -50,7 +52,7 @@ def check(scene: Scene) -> Finding | None:
     if lookup is None or not lookup.ids.is_floating_point():
         return None
     ids, collation, calls = lookup.ids.detach(), scene.shared(Collation.of), scene.shared(layer_calls)
-    if any(map(_has_swapped_arguments, calls)):
+    if any(_has_swapped_arguments(call) or _runs_only_when_swapped(call) for call in calls):
         return None
     odd = _odd_rows(collation) if collation else OddRows()
     table = code(layer_name(scene, calls[-1].module)) if calls else "the embedding"
@@ -102,6 +104,28 @@ def _has_swapped_arguments(call: LayerCall) -> bool:
             else:
                 integers |= names
     return not floats.isdisjoint(integers)
+
+
+def _runs_only_when_swapped(call: LayerCall) -> bool:
+    """Whether the call runs once a float and an integer argument change places, but not with those floats cast."""
+    given = {place: value for place, value in enumerate(call.args) if is_tensor(value)}
+    floats = [place for place, value in given.items() if value.is_floating_point()]
+    integers = [place for place, value in given.items() if value.dtype in (torch.int64, torch.int32)]
+    return any(
+        _runs(call, {one: given[other], other: given[one]}) and not _runs(call, {one: given[one].long()})
+        for one, other in product(floats, integers)
+    )
+
+
+def _runs(call: LayerCall, changed: dict[int, Tensor]) -> bool:
+    args = [changed.get(place, value) for place, value in enumerate(call.args)]
+    args, kwargs = map_tensors(lambda tensor: tensor.detach().clone(), (args, call.kwargs))
+    try:
+        with probing(call.module) as model:
+            model(*args, **kwargs)
+    except Exception:
+        return False
+    return True
 
 
 def _odd_rows(collation: Collation) -> OddRows:
