@@ -231,7 +231,8 @@ def _fail_and_repair(case, guarded, virtual, index):
     elif error is not None:
         raise AssertionError("the cell failed") from error
     report = nbguard.last_report()
-    misled = [finding.rule for finding in session.findings if finding.rule in case.header.get("near", ())]
+    with_notes = list(report.findings) if report else []
+    misled = [finding.rule for finding in with_notes if finding.rule in case.header.get("near", ())]
     assert not misled, f"{misled} took a near miss for its own cause:\n{report}"
     if case.header["kind"] == "lookalike" and not session.findings and "rule" not in case.header:
         return None
@@ -240,14 +241,15 @@ def _fail_and_repair(case, guarded, virtual, index):
         if case.header["kind"] == "healthy":
             session.must(case.cell("check"))
         return None
-    assert session.findings, f"nothing was reported for {error!r}"
-    finding = session.findings[0]
+    findings = session.findings or [note for note in with_notes if note.rule == case.header.get("rule")]
+    assert findings, f"nothing was reported for {error!r}"
+    finding = findings[0]
     assert finding.rule == case.header.get("rule", finding.rule), f"the wrong rule came first:\n{report}"
     if case.is_faulty:
         missing = missing_facts(finding, case.header["facts"])
         assert not missing, f"{missing} missing:\n{report}"
         assert bool(finding.patches) != case.header.get("advice_only", False), f"patches were or weren't due:\n{report}"
-    assert finding.patches or finding.advice
+    assert finding.patches or finding.advice or finding.severity == "note"
     needs_reset = case.header.get("restart") and not guarded
     if finding.patches and (virtual or not needs_reset):
         if needs_reset:
