@@ -85,12 +85,12 @@ class Joining:
         return code(name) + (f" ({code(alias)} in your code)" if alias else "")
 
     def split(self, rows: Sequence[int] | None = None) -> str:
-        """ "DataParallel splits the 16 rows 8 + 8 among 2 GPUs", without a full stop."""
+        """ "DataParallel runs `Net` on 2 GPUs and splits the 16 rows 8 + 8", without a full stop."""
         rows, gpus = rows or self.rehearsal.rows, self.call.gpus
         how = f"the {sum(rows):,} rows {summed(rows)}" if rows else "each batch"
         if self.call.is_trainers:
             return f"Trainer used DataParallel because it found {gpus} GPUs, and that splits {how}"
-        return f"DataParallel has {gpus} GPUs and splits {how}"
+        return f"DataParallel runs {code(type(self.call.model).__name__)} on {gpus} GPUs and splits {how}"
 
     @property
     def all_gpus(self) -> str:
@@ -100,7 +100,7 @@ class Joining:
         found: dict[str, Any] = {"output": self.outputs.name(keys), "split": list(self.rehearsal.rows)}
         if all(isinstance(part, torch.Tensor) for part in seam.parts):
             found["shapes"] = [list(part.shape) for part in seam.parts]
-        return {**found, "gpus": self.call.gpus}
+        return {**found, "model": type(self.call.model).__name__, "gpus": self.call.gpus}
 
     def figure(self, keys: Keys, faulty: Sequence[int] = ()) -> Grid:
         found, rows, dim = self.rehearsal.seams, self.rehearsal.rows, self.call.wrapper.dim
