@@ -14,6 +14,8 @@ Return the features from `forward`, so that they are gathered like any other out
 
 import ast
 
+from torch import nn
+
 from nbguard.patching.anchors import anchor
 from nbguard.patching.errors import CannotPatch, attempts
 from nbguard.patching.next_cell import NextCell
@@ -25,30 +27,31 @@ from nbguard.report.figures import Grid, Lane, Remark, Shape
 from nbguard.report.wording import code, counted
 from nbguard.rules.replicas._calls import route_through
 from nbguard.scene.code_search import CodeSearch, qualified_name
-from nbguard.scene.hooked_outputs import HookedOutput, users_hooks
+from nbguard.scene.hooked_outputs import HookedOutput
 from nbguard.scene.reach import steps_to
 from nbguard.scene.rerunning_calls import FinishedCall
 from nbguard.scene.scene import Scene
+from nbguard.scene.users_hooks import Hook, users_hooks
 
 _JOINED = '''
 def call_with_joined_hooks(wrapper, *args, **kwargs):
     """Call a DataParallel model, and run each forward hook once, on the whole batch, instead of once per GPU."""
     if not isinstance(wrapper, {parallel}):
         return wrapper(*args, **kwargs)
-    hooks = {{layer: layer._forward_hooks for layer in [{layers}]}}
+    hooks = {{layer: layer.{table} for layer in [{layers}]}}
     calls = {{layer: {{gpu: [] for gpu in wrapper.device_ids}} for layer in hooks}}
     try:
         for layer, seen in calls.items():
-            layer._forward_hooks = {{-1: lambda _, *call, seen=seen: seen[{torch}.cuda.current_device()].append(call)}}
+            layer.{table} = {{-1: lambda _, *call, seen=seen: seen[{torch}.cuda.current_device()].append(call)}}
         result = wrapper(*args, **kwargs)
     finally:
         for layer, own in hooks.items():
-            layer._forward_hooks = own
+            layer.{table} = own
     for layer, own in hooks.items():
         for pieces in zip(*filter(None, calls[layer].values())):
-            inputs, output = wrapper.gather(pieces, wrapper.output_device)
+            whole = wrapper.gather(pieces, wrapper.output_device)
             for hook in list(own.values()):
-                hook(layer, inputs, output)
+                hook(layer, *whole)
     return result
 '''
 
@@ -57,20 +60,23 @@ def check(scene: Scene) -> Finding | None:
     found = scene.shared(HookedOutput.find)
     if found is None:
         return None
-    name, hook, gpus = found.read.text, qualified_name(found.hook), len(found.wrapper.device_ids)
-    layer = found.layer or type(found.wrapper.module).__name__
+    name, hook, gpus = found.read.text, qualified_name(found.hook.site), len(found.wrapper.device_ids)
+    model, layer = found.wrapper.module, found.hook.layer
+    if not layer or layer[0].isdigit():
+        layer = type(model).__name__ + steps_to(model, layer)
     rows = _batch_rows(scene, found)
     if scene.replica_call:
         harm = f"All replicas share the hook, which stores on the original, so a replica's {code(name)} is not its own."
-        names = ["_forward_hooks", *(site.node.attr for site in found.read.find(ast.Attribute))]
+        names = [found.hook.table, *(site.node.attr for site in found.read.find(ast.Attribute))]
         patches = attempts(
             lambda: rebind_replicas(scene, names, "Give each replica its own hooks"), lambda: use_one_gpu(scene)
         )
     else:
-        share = counted(len(found.kept[-1]), "row") if found.kept[-1].ndim else "a part"
+        share = counted(len(found.kept[-1]), "row") if found.kept and found.kept[-1].ndim else "a part"
         whole = f"the batch of {rows:,}" if rows else "the batch"
+        side = "output" if found.hook.table == "_forward_hooks" else "input"
         harm = (
-            f"Each call overwrites the last, so {code(name)} holds only one replica's output: {share} of {whole}."
+            f"Each call overwrites the last, so {code(name)} holds only one replica's {side}: {share} of {whole}."
             if found.is_overwritten
             else f"So {code(name)} gets one piece of {whole} from each GPU, in no fixed order."
         )
@@ -84,7 +90,7 @@ def check(scene: Scene) -> Finding | None:
             "hook": hook,
             "layer": layer,
             "gpus": gpus,
-            "registered_with": "register_forward_hook",
+            "registered_with": found.hook.registered_with,
         },
         patches=patches,
         advice=None
@@ -104,50 +110,48 @@ def _batch_rows(scene: Scene, found: HookedOutput) -> int | None:
 
 def _join_before_hooks(scene: Scene, found: HookedOutput) -> Patch:
     cell, model = NextCell(scene), found.wrapper.module
-    hooks = list(users_hooks(scene, model))
-    _require_watching_only(scene, found)
-    steps = dict.fromkeys(steps_to(model, layer) for layer, _, _ in hooks)
+    hooks = [hook for hook in users_hooks(scene, model) if hook.table == found.hook.table]
+    _require_watching_only(scene, model, hooks)
+    steps = dict.fromkeys(steps_to(model, hook.layer) for hook in hooks)
     template = _JOINED.format(
+        table=found.hook.table,
         layers=", ".join(f"wrapper.module{step}" for step in steps),
         parallel=cell.imported("torch.nn", "DataParallel"),
         torch=cell.imported("torch"),
     )
     route_through(cell, found.wrapper, cell.define("call_with_joined_hooks", template))
-    _remove_leftover_hooks(cell, found, list(steps))
+    _remove_leftover_hooks(cell, model, hooks, list(steps))
     ending, restart = continue_training(cell)
     effect = f"All the GPUs work, and {code(found.read.text)} gets every row, in order, on the first. {restart}"
     return cell.patch(f"Run the hook once, on the gathered batch{ending}", safety="safe", effect=effect, checked=None)
 
 
-def _require_watching_only(scene: Scene, found: HookedOutput) -> None:
+def _require_watching_only(scene: Scene, model: nn.Module, hooks: list[Hook]) -> None:
     """A gathered copy cannot change the layer's output, and the model's own gradient does not pass through it."""
-    model = found.wrapper.module
-    for layer, _, hook in users_hooks(scene, model):
-        returns = any(site.node.value for site in hook.find(ast.Return, nested=False))
-        module = model.get_submodule(layer)
+    for hook in hooks:
+        module = model.get_submodule(hook.layer)
         if (
-            returns
-            or hook.calls("register_hook", "retain_grad")
+            any(site.node.value for site in hook.site.find(ast.Return, nested=False))
+            or hook.site.calls("register_hook", "retain_grad")
             or module._backward_hooks
-            or module._forward_hooks_with_kwargs
+            or vars(module)[f"{hook.table}_with_kwargs"]
         ):
             raise CannotPatch("the hook does more than watch")
     if any(scope.calls("grad", "retain_grad", "register_hook") for scope in scene.running_code):
         raise CannotPatch("the code may want the gradient at the hooked layer")
 
 
-def _remove_leftover_hooks(cell: NextCell, found: HookedOutput, steps: list[str]) -> None:
+def _remove_leftover_hooks(cell: NextCell, model: nn.Module, hooks: list[Hook], steps: list[str]) -> None:
     """Running the cell again would register each hook a second time."""
-    model = found.wrapper.module
-    if not any(map(cell.runs, cell.source.root.calls("register_forward_hook"))):
+    method, table = hooks[0].registered_with, hooks[0].table
+    if not any(map(cell.runs, cell.source.root.calls(method))):
         return
     place = anchor(cell, model)
-    hooks = [hook for _, _, hook in users_hooks(cell.scene, model)]
-    registering = (old.root.calls("register_forward_hook") for old in cell.scene.notebook.cells_before(cell.source))
-    is_all_from_here = not any(registering) and len(hooks) == sum(len(part._forward_hooks) for part in model.modules())
+    registering = (old.root.calls(method) for old in cell.scene.notebook.cells_before(cell.source))
+    is_all_from_here = not any(registering) and len(hooks) == sum(len(vars(part)[table]) for part in model.modules())
     if place.survives(model) and is_all_from_here:
         for step in steps:
-            cell.open_with(f"{place.name(model)}{step}._forward_hooks.clear()  # the failed run's hook is still there")
+            cell.open_with(f"{place.name(model)}{step}.{table}.clear()  # the failed run's hook is still there")
 
 
 def _figure(found: HookedOutput, rows: int | None) -> Grid:
