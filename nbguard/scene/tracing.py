@@ -67,9 +67,10 @@ class Tracer:
         """Whether an expression depends on the variable of a loop around it, or around a call that led to it."""
         for name in use.site.find(ast.Name):
             for earlier in self.history(Use(name, use.frame)):
-                targets = (
-                    site for loop in loops_around(earlier.site) for site in loop.at(loop.node.target).find(ast.Name)
-                )
+                # A comprehension's own variable does not make it differ from one pass to the next.
+                own = getattr(earlier.site.node, "generators", ())
+                loops = (loop for loop in loops_around(earlier.site) if loop.node not in own)
+                targets = (site for loop in loops for site in loop.at(loop.node.target).find(ast.Name))
                 if {site.node.id for site in targets} & {site.node.id for site in earlier.site.find(ast.Name)}:
                     return True
         return False
