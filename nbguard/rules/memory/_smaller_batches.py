@@ -23,7 +23,7 @@ def measured(shortage: Shortage, rows: int, freed: int = 0) -> str | None:
     if shortage.footprint is None:
         return None
     need, room = in_units(shortage.need(rows)), in_units(shortage.room(freed))
-    return f"going by a run on fake tensors, {rows:,} rows need about {need}, and {room} is left for them"
+    return f"going by a run on fake tensors, a batch of {rows:,} needs about {need}, and {room} is left for it"
 
 
 def _fitting(shortage: Shortage, batch: int, *, must_divide: bool) -> int:
