@@ -116,11 +116,13 @@ class Kernel:
 
 
 def rows_in_a_millisecond(kernel: Kernel, kind: str) -> int:
-    """The largest batch, in eights, whose plain step takes no more than 1 ms."""
-    batch = 8
-    while statistics.median(kernel.step_seconds(kind, batch + 8, "plain") for _ in range(3)) <= 0.001:
-        batch += 8
-    return batch
+    """The batch whose plain step takes 1 ms, from a line through a small and a large one: single timings are noisy."""
+    sizes = (8, 64)
+    timings = [[kernel.step_seconds(kind, size, "plain") for size in sizes] for _ in range(15)]
+    slope, intercept = statistics.linear_regression(
+        sizes, [statistics.median(one) for one in zip(*timings, strict=True)]
+    )
+    return max(sizes[0], round((0.001 - intercept) / slope))
 
 
 def fixed_cost(kernel: Kernel) -> None:
