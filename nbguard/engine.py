@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from nbguard import virtual
 from nbguard.report import Environment, Finding, GuardError, Report
 from nbguard.report.bounds import bounded
+from nbguard.scene.garbage import leaving_no_garbage
 from nbguard.scene.notebook import Notebook, vars_of
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ def diagnose(error: BaseException, notebook: Notebook) -> Report:
         return Report()
     from nbguard.scene.scene import Scene
 
-    return report_of(examine(Scene.of_failure(error, notebook)))
+    with leaving_no_garbage():
+        return report_of(examine(Scene.of_failure(error, notebook)))
 
 
 def examine(scene: "Scene") -> tuple[Finding, ...]:

@@ -12,6 +12,7 @@ from nbguard.magics.meter import meter
 from nbguard.magics.session import session
 from nbguard.progress import shown_by
 from nbguard.report import Report
+from nbguard.scene.garbage import leaving_no_garbage
 from nbguard.scene.notebook import Notebook, vars_of
 
 
@@ -25,9 +26,8 @@ def check(trainer_or_model: Any, loader: Any = None, *, gpus: int | None = None)
 
     shell = get_ipython()
     notebook = notebook_of(shell, session.cell) if shell else Notebook(vars_of(sys.modules.get("__main__")))
-    subject = Subject.of(trainer_or_model, loader, gpus, notebook)
-    with shown_by(meter):
-        findings, coverage = Preflight(subject, engine.examine).run()
+    with shown_by(meter), leaving_no_garbage():
+        findings, coverage = Preflight(Subject.of(trainer_or_model, loader, gpus, notebook), engine.examine).run()
     report = replace(engine.report_of(findings), coverage=coverage)
     engine.remember(report)
     return report

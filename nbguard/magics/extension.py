@@ -1,10 +1,9 @@
 """Listen to a shell's cells, and diagnose the ones that fail."""
 
-import gc
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from IPython.core.displaypub import CapturingDisplayPublisher
@@ -23,6 +22,7 @@ from nbguard.magics.run_magic import diagnose_run
 from nbguard.magics.session import session
 from nbguard.progress import shown_by
 from nbguard.report import GuardError, Report
+from nbguard.scene.garbage import leaving_no_garbage
 from nbguard.scene.thread_errors import keep_thread_errors
 from nbguard.settings import settings
 
@@ -79,7 +79,7 @@ class Extension:
                     _leave(self._running.pop(), error)
                 except GuardError as late:
                     error = self._fail(result, late)
-        with _contained("the diagnosis"), shown_by(meter), _without_full_collections():
+        with _contained("the diagnosis"), shown_by(meter), nullcontext() if error is None else leaving_no_garbage():
             self._report(error, cell)
 
     def _fail(self, result: ExecutionResult | None, error: GuardError) -> GuardError:
@@ -132,17 +132,6 @@ def _contained(work: str) -> Iterator[None]:
         logger.debug("%s was interrupted", work)
     except Exception:
         logger.debug("%s failed", work, exc_info=True)
-
-
-@contextmanager
-def _without_full_collections() -> Iterator[None]:
-    """A first report's imports can set off a walk over all of a kernel's objects, which takes as long as they do."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(*thresholds[:2], 2**30)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _shown_error_id() -> tuple[int, int]:

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from nbguard.report import Finding
 from nbguard.report.status import RunStatus
+from nbguard.scene.garbage import leaving_no_garbage
 from nbguard.scene.moments import Moment, running_frames
 from nbguard.scene.notebook import Notebook
 from nbguard.scene.observed import ModelCall, Observed
@@ -63,10 +64,10 @@ class Inquiry:
     def about_later_batches(self, call: ModelCall) -> None:
         assert call.moment is not None
         finding, seconds = None, self._tally.seconds / max(self._tally.batches, 1)
-        with self.aside():
-            scene = Scene.at(call.moment, self._host.notebook())
-            self._note_planned_work(scene)
-            finding = forecast(scene, call, self._host.examine, seconds)
+        with self.aside(), leaving_no_garbage():
+            finding = forecast(
+                self._planned(Scene.at(call.moment, self._host.notebook())), call, self._host.examine, seconds
+            )
         _forget_locals()
         self._take((finding,) if finding else ())
 
@@ -81,16 +82,16 @@ class Inquiry:
         self, moment: Moment, complete: Callable[[Scene], Scene], error: Exception | None = None
     ) -> tuple[Finding, ...]:
         findings: tuple[Finding, ...] = ()
-        with self.aside():
-            scene = complete(Scene.at(moment, self._host.notebook(), error))
-            self._note_planned_work(scene)
-            findings = self._host.examine(scene)
+        with self.aside(), leaving_no_garbage():
+            findings = self._host.examine(self._planned(complete(Scene.at(moment, self._host.notebook(), error))))
         _forget_locals()
         return findings
 
-    def _note_planned_work(self, scene: Scene) -> None:
+    def _planned(self, scene: Scene) -> Scene:
+        """Note how long the run will be, and hand the scene on: one kept in a variable would outlive the collection."""
         if not self._tally.steps:
             self._tally.total_steps, self._tally.total_batches = planned_work(scene)
+        return scene
 
     def _line_of(self, moment: Moment) -> str:
         """The flags are read later, so the traceback ends elsewhere."""
