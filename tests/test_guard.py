@@ -367,3 +367,40 @@ def test_a_run_with_no_loader_and_no_optimizer_still_gets_its_summary(session):
     session.must(CLASSIFIER)
     session.must(GUARD + "nn.functional.cross_entropy(model(ids), labels).backward()")
     assert "finished" in session.output
+
+
+@pytest.mark.parametrize("devices", ["cpu cpu", "cuda cuda", "cpu cuda:1", "cuda:1 cuda:0"])
+@in_own_kernel(gpus=2)
+def test_the_loss_of_a_step_is_the_sum_over_all_its_backward_passes(session, devices):
+    session.must(f"""import torch
+weights = [torch.ones(1, device=device, requires_grad=True) for device in {devices.split()}]
+layer, optimizer = torch.nn.Linear(1, 1), torch.optim.SGD(weights, lr=0)""")
+    session.must(f"""{GUARD}for step in (1, 2):
+    layer(torch.ones(1, 1))
+    optimizer.zero_grad()
+    for weight in weights * 20:
+        (weight * step).backward()
+    optimizer.step()""")
+    assert "loss 40 at step 1, 80 at step 2" in session.output
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+@in_own_kernel()
+def test_a_loss_that_turns_non_finite_late_is_a_warning_while_its_gradients_are_finite(session, gpus):
+    if gpus:
+        session.must(f"%nbguard gpus {gpus}")
+    session.must(CLASSIFIER)
+    spoil = "    loss = loss + (float('nan') if steps == 20 else 0)\n    optimizer.zero"
+    session.must(GUARD + CLASSIFIER_LOOP.replace("size=8", "size=2").replace("    optimizer.zero", spoil))
+    assert [(found.severity, found.facts["step"]) for found in session.findings] == [("warning", 21)]
+
+
+@in_own_kernel()
+def test_a_later_optimizer_that_never_clears_its_gradients_is_noticed(session):
+    session.must(CLASSIFIER)
+    first = CLASSIFIER_LOOP.replace("size=8", "size=2")
+    second = CLASSIFIER_LOOP.replace("    optimizer.zero_grad()\n", "").replace("optimizer", "finer")
+    session.must(f"{GUARD}{first}finer = torch.optim.SGD(model.parameters(), lr=0.01)\n{second}")
+    assert [(found.rule, found.facts["optimizer"]) for found in session.findings] == [
+        ("gradients-never-cleared", "finer")
+    ]

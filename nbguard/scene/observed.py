@@ -11,7 +11,7 @@ from nbguard.scene.moments import Moment
 from nbguard.scene.nested import tensors
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class ModelCall:
     """A call of a model that no other model made."""
 
@@ -19,9 +19,9 @@ class ModelCall:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     with_gradients: bool
-    autocast: torch.dtype | None = None  # the type that CUDA's autocast was set to, if it was on
     values_held: int | None = None  # in its arguments; counted only in a step with several calls
     # The rest is known only for a call that was watched in depth.
+    autocast: torch.dtype | None = None  # the type that CUDA's autocast was set to, if it was on
     moment: Moment | None = None
     output_shapes: tuple[tuple[int, ...], ...] = ()
     returned_loss: Tensor | None = None
@@ -47,7 +47,7 @@ class TracedCall:
     module: nn.Module | None = None  # the layer that called it, if one did so directly
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Observed:
     """One step of a run, as far as it has got."""
 

@@ -24,19 +24,26 @@ def gradient_totals(optimizer: Any) -> tuple[complex, list[Tensor]]:
 
     They can also overflow, so only a finite one is proof.
     """
-    on_cpu, by_device = 0.0, defaultdict(list)
-    for parameter in parameters_of(optimizer):
-        if (gradient := parameter.grad) is None:
-            continue
-        if gradient.is_cpu:
-            on_cpu += gradient.sum().item()
-        elif type(gradient) is Tensor and not gradient.is_meta:  # a sharded one's norm is a collective operation
-            by_device[gradient.device].append(_values(gradient))
-    return on_cpu, [_total_norm(gradients) for gradients in by_device.values()]
+    on_cpu, on_gpus = 0.0, []
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if (gradient := parameter.grad) is None:
+                continue
+            if gradient.is_cpu:
+                on_cpu += gradient.sum().item()
+            elif type(gradient) is Tensor and not gradient.is_meta:  # a sharded one's norm is a collective operation
+                on_gpus.append(gradient)
+    return on_cpu, _total_norms(on_gpus) if on_gpus else []
 
 
-def _total_norm(gradients: list[Tensor]) -> Tensor:
-    return torch.stack([norm.float() for norm in torch._foreach_norm(gradients)]).sum().detach()
+def _total_norms(gradients: list[Tensor]) -> list[Tensor]:
+    by_device = defaultdict(list)
+    for gradient in gradients:
+        by_device[gradient.device].append(_values(gradient))
+    return [
+        torch.stack([norm.float() for norm in torch._foreach_norm(group)]).sum().detach()
+        for group in by_device.values()
+    ]
 
 
 def with_non_finite_gradients(optimizer: Any) -> list[Tensor]:
@@ -67,10 +74,12 @@ class CarriedGradients:
     def __init__(self) -> None:
         self._trails: dict[int, _Trail] = {}
         self._steps: dict[int, int] = defaultdict(int)
+        self.is_following = True  # while it is not, there is no need to tell it of the same optimizer's steps
 
     def after_step(self, optimizer: Any) -> None:
         self._trails.pop(id(optimizer), None)
         if len(self._steps) > 100 or self._steps[id(optimizer)] >= STEPS_FOLLOWED:
+            self.is_following = bool(self._trails)
             return
         self._steps[id(optimizer)] += 1
         dense = [p for p in parameters_of(optimizer) if _is_dense(p.grad)]

@@ -50,23 +50,24 @@ class ModelCalls:
         """Where DataParallel was called from, if this thread runs one of its replicas."""
         return self._wrapper_moment if self._thread.is_replica else None
 
-    def _call(self, call: Function, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, call: Function, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         thread = self._thread
         if thread.is_in_model:
             if thread.is_replica and self.is_in_depth and self._current and not module._modules:
                 self._current.replica_autocast.add(_cuda_autocast())
             return call(module, *args, **kwargs)
-        thread.is_in_model, thread.is_replica = True, "_is_replica" in vars(module)
-        thread.is_on = not self.is_in_depth  # its layers are of no interest
+        is_replica = thread.is_replica = "_is_replica" in module.__dict__
+        thread.is_in_model, thread.is_on = True, not self.is_in_depth  # its layers are of no interest
         try:
-            if thread.is_replica or not (module._modules or module._parameters):  # a loss is no model
+            if is_replica or not (module._modules or module._parameters):  # a loss is no model
                 return call(module, *args, **kwargs)
+            current = self._current = ModelCall(module, args, kwargs, torch.is_grad_enabled())
             if self.is_in_depth:
                 self._before_call_in_depth()
-            current = self._current = ModelCall(module, args, kwargs, torch.is_grad_enabled(), _cuda_autocast())
+                current.autocast = _cuda_autocast()
             output = call(module, *args, **kwargs)
         finally:
-            if not thread.is_replica:
+            if not is_replica:
                 self._current = None
             thread.is_in_model = thread.is_replica = thread.is_on = False
         if self.is_in_depth:

@@ -5,7 +5,9 @@ import math
 import os
 import time
 import weakref
+from collections.abc import Callable
 from threading import get_ident
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -29,8 +31,11 @@ MOST_CALLS = 16  # kept of one step
 MOST_FORECASTS = 6
 MOST_WEIGHTS = 10_000
 
-_is_tracing, _transform = torch._C._is_tracing, torch._C._functorch.peek_interpreter_stack
+_tracing_state, _is_transforming = torch._C._get_tracing_state, torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_process = SimpleNamespace(id=os.getpid())  # spares each batch a system call
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_process, "id", os.getpid()))
 
 
 class WatchedRun:
@@ -48,11 +53,12 @@ class WatchedRun:
         self._values = ValueGuard(self._inquiry.about_bad_value, self._calls.wrapper_moment)
         self._carried = CarriedGradients()
         self._step = Observed(1, is_in_depth=True)
-        self._losses: list[Tensor] = []
+        self._loss: float | Tensor | None = None  # of the step so far; one on a GPU is read with the gradients
         self._shapes_in_graphs: list[tuple[Tensor, torch.Size]] = []
         self._unscaled: Tensor | None = None
         self._backward_depth = 0
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._latest_optimizer: Callable[[], Any] = lambda: None
         self._passes_seen: set[int] = set()
         self._wants_forecast = self._has_new_batch = False
         self._to_forecast: ModelCall | None = None
@@ -89,7 +95,7 @@ class WatchedRun:
 
     @property
     def has_begun(self) -> bool:
-        return bool(self._calls.lanes and (self.tally.batches or self.tally.steps or self._losses))
+        return bool(self._calls.lanes and (self.tally.batches or self.tally.steps or self._loss is not None))
 
     def _is_paused(self) -> bool:
         if self._inquiry.is_under_way or self._is_capturing:
@@ -97,7 +103,7 @@ class WatchedRun:
         if get_ident() != self._thread and not self._calls.running_wrappers:
             return True  # the thread may belong to another cell
         # These, which compilers and exporters use too, would record the guard's operations or have no values to read.
-        return bool(_is_tracing() or _transform() or _dispatch_modes())
+        return bool(_tracing_state() or _is_transforming() or _dispatch_modes())
 
     def _capture(self, begin: Function, *args: Any, **kwargs: Any) -> None:
         """While a CUDA graph is captured, no value can be read."""
@@ -111,17 +117,17 @@ class WatchedRun:
     # Batches and model calls
 
     def _next_batch(self, fetch: Function, iterator: Any) -> Any:
-        if os.getpid() != self._pid:
+        if _process.id != self._pid:
             return fetch(iterator)
         if not self.tally.batches and not self.tally.steps:
             self.tally.start()
         if self._to_forecast:
             self._look_ahead()
+        if self._values.has_noted:
+            self._values.new_batch(ends_in_step=self._step.has_run_backward)
         if not self._step.has_run_backward:
-            self._values.read()
             self._step.calls.clear()
             self._step.traced.clear()
-        self._values.new_batch()
         if not iterator._num_yielded:
             self._note_pass(_identity(iterator))
         batch = fetch(iterator)
@@ -142,7 +148,8 @@ class WatchedRun:
             self._step.traced, self._step.loss_nodes, self._shapes_in_graphs = [], [], []
 
     def _model_returned(self, call: ModelCall) -> None:
-        self._values.read_if_urgent()
+        if self._values.has_noted:
+            self._values.read_if_urgent()
         if len(self._step.calls) < MOST_CALLS:
             self._step.calls.append(call)
             if len(self._step.calls) > 1:
@@ -166,7 +173,8 @@ class WatchedRun:
             return backward(tensors, *args, **kwargs)
         step, loss, self._unscaled = self._step, tensors if self._unscaled is None else self._unscaled, None
         if isinstance(loss, Tensor) and loss.numel() == 1 and loss.is_floating_point() and not loss.is_meta:
-            self._losses = [*self._losses[-MOST_CALLS:], loss.detach()] if step.has_run_backward else [loss.detach()]
+            value = loss.item() if loss.is_cpu else loss.detach()
+            self._loss = _added(self._loss, value) if step.has_run_backward else value
             if step.is_in_depth and isinstance(tensors, Tensor):
                 step.loss_nodes.append(tensors.grad_fn)
         if step.traced:
@@ -177,13 +185,15 @@ class WatchedRun:
         if self._has_new_batch and self.tally.steps:  # evaluation batches are no part of the training's progress
             self.tally.batches += 1
         self._has_new_batch = False
-        self._carried.before_backward()
+        if self._carried.is_following:
+            self._carried.before_backward()
         self._backward_depth += 1
         try:
             backward(tensors, *args, **kwargs)
         finally:
             self._backward_depth -= 1
-        self._carried.after_backward()
+        if self._carried.is_following:
+            self._carried.after_backward()
         if step.is_in_depth and len(step.loss_nodes) > 4 * MOST_CALLS:  # the weights are updated by hand
             self._end_depth()
         return None
@@ -195,23 +205,25 @@ class WatchedRun:
         update(*args, **kwargs)
 
     def _check_step(self, optimizer: Any) -> None:
-        step, flags, losses = self._step, self._values.flags(), self._losses
-        step.optimizer, step.step, self._losses = optimizer, self.tally.step_of(optimizer), []
+        step, loss = self._step, self._loss
+        step.optimizer, step.step, self._loss = optimizer, self.tally.step_of(optimizer), None
         # A fused optimizer is told of an overflow by its GradScaler, and skips the step itself.
         is_applied = optimizer is not None and getattr(optimizer, "found_inf", None) is None
-        on_cpu, on_gpus = gradient_totals(optimizer) if is_applied else (0.0, [])
-        bad_values, loss, norms = read_sums(flags, losses, on_gpus)
-        if optimizer is not None:
+        total, on_gpus = gradient_totals(optimizer) if is_applied else (0.0, [])
+        if optimizer is not self._latest_optimizer() and optimizer is not None:
             self._optimizers.add(optimizer)
-        if flags:
+            self._latest_optimizer, self._carried.is_following = weakref.ref(optimizer), True
+        if isinstance(loss, Tensor) or on_gpus or self._values.has_noted:
+            bad_values, read_loss, norms = read_sums(self._values.flags(), [] if loss is None else [loss], on_gpus)
             self._values.settle(bad_values > 0)
-        if losses:
+            loss, total = None if loss is None else read_loss, total + norms
+        if loss is not None:
             step.loss = loss
             self.tally.add_loss(step.step, loss)
-        if not cmath.isfinite(on_cpu + norms):
+        if not cmath.isfinite(total):
             step.non_finite_gradients = with_non_finite_gradients(optimizer)
-        step.keeps_old_gradients = self._carried.are_carried(optimizer)
-        if step.is_in_depth or step.keeps_old_gradients or step.non_finite_gradients or not math.isfinite(loss):
+        step.keeps_old_gradients = self._carried.is_following and self._carried.are_carried(optimizer)
+        if step.is_in_depth or step.keeps_old_gradients or step.non_finite_gradients or not math.isfinite(loss or 0):
             self._inquiry.about_step(step)
         if self._to_forecast:
             self._look_ahead()
@@ -226,8 +238,10 @@ class WatchedRun:
             self._end_depth()
         if self._step.optimizer is optimizer:  # a subclass's step may call its base's, which is the same step
             self.tally.count_step(optimizer)
-            self._carried.after_step(optimizer)
-            self._values.stepped()
+            if self._carried.is_following:
+                self._carried.after_step(optimizer)
+            if self._values.has_noted:
+                self._values.stepped()
             self._step = Observed(self.tally.steps + 1)
             self._redraw()
 
@@ -248,7 +262,16 @@ class WatchedRun:
         parameters = [p for optimizer in self._optimizers for p in parameters_of(optimizer)]
         for parameter in (*parameters, *(p for call in self._step.calls for p in call.model.parameters())):
             parameter.grad = None
-        self._step, self._losses = Observed(self._step.step), []
+        self._step, self._loss = Observed(self._step.step), None
+
+
+def _added(total: float | Tensor | None, loss: float | Tensor) -> float | Tensor:
+    """Waits for no device."""
+    if total is None:
+        return loss
+    if isinstance(loss, Tensor):
+        loss = loss.to(total.device if isinstance(total, Tensor) else loss.device, torch.float32)
+    return (total.float() if isinstance(total, Tensor) else total) + loss
 
 
 def _identity(iterator: Any) -> int:

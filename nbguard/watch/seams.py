@@ -40,6 +40,7 @@ class Seams(ExitStack):
             self._replace(owner, name, self._wrapper(original, around))
 
     def wrap_module_calls(self, around: Function, bypass: Bypass) -> None:
+        """Calls of a module become `around(original, module, args, kwargs)`."""
         original, seams = Module.__call__, self
 
         @functools.wraps(original)
@@ -49,7 +50,7 @@ class Seams(ExitStack):
             try:
                 if bypass.is_on or not seams._is_open or seams._is_paused():
                     return original(self, *args, **kwargs)
-                return around(original, self, *args, **kwargs)
+                return around(original, self, args, kwargs)
             except BaseException as error:
                 _hide_own_frames(error)
                 del self, args, kwargs
@@ -58,6 +59,8 @@ class Seams(ExitStack):
         self._replace(Module, "__call__", call)
 
     def _wrapper(self, original: Function, around: Function) -> Function:
+        bound = MethodType(around, original)  # passes the arguments on without packing them anew
+
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
@@ -65,7 +68,7 @@ class Seams(ExitStack):
             try:
                 if not self._is_open or self._is_paused():
                     return original(*args, **kwargs)
-                return around(original, *args, **kwargs)
+                return bound(*args, **kwargs)
             except BaseException as error:
                 _hide_own_frames(error)
                 del args, kwargs

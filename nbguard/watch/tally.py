@@ -36,7 +36,7 @@ class Tally:
         return self.steps + (id(optimizer) in self._round or not self._round)
 
     def count_step(self, optimizer: object) -> None:
-        if self.step_of(optimizer) > self.steps:
+        if id(optimizer) in self._round or not self._round:
             self.steps += 1
             self._round.clear()
             if self.steps == 1:

@@ -5,7 +5,7 @@ on the device, and the flags that say whether that happened are read once, befor
 nothing is needed: the operation raises an ordinary error by itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -88,7 +88,7 @@ def _is_on_gpu(values: Any) -> bool:
 
 
 def _are_indices(values: Any) -> bool:
-    return _is_on_gpu(values) and values.dtype in (torch.int64, torch.int32)
+    return isinstance(values, Tensor) and values.is_cuda and values.dtype in (torch.int64, torch.int32)
 
 
 class ValueGuard:
@@ -97,6 +97,7 @@ class ValueGuard:
     def __init__(self, on_fault: Callable[[Suspect], None], outer_moment: Callable[[], Moment | None]) -> None:
         self._on_fault, self._outer_moment = on_fault, outer_moment
         self.unread: list[Suspect] = []
+        self.has_noted = False  # until it has, as in a run on the CPU, it need not be told of batches and steps
         self._is_urgent = False
         self._since_batch: set[int] = set()
         self._training_routes: set[int] = set()
@@ -161,6 +162,7 @@ class ValueGuard:
     def _note(self, suspect: Suspect) -> None:
         outer = self._outer_moment()
         route = (outer or suspect.moment).route
+        self.has_noted = True
         self._since_batch.add(route)
         self.unread.append(replace(suspect, moment=suspect.moment.inside(outer)) if outer else suspect)
         # Only code that is known to end in an optimizer's step can wait for it. Evaluation's results are used at once.
@@ -186,9 +188,9 @@ class ValueGuard:
             bad = [suspect for suspect in suspects if suspect.is_bad]
             self._on_fault(next(filter(Suspect.as_evidence, bad), bad[0]))  # a table or a loss tells more than a gather
 
-    def new_batch(self) -> None:
-        """Over many accumulated batches, the evidence itself would fill the GPU."""
-        if self.unread and sum(suspect.values_held for suspect in self.unread) > MOST_VALUES_HELD:
+    def new_batch(self, *, ends_in_step: bool) -> None:
+        """The flags can wait for an optimizer's step, unless many accumulated batches' evidence would fill the GPU."""
+        if not ends_in_step or sum(suspect.values_held for suspect in self.unread) > MOST_VALUES_HELD:
             self.read()
         self._since_batch.clear()
 
@@ -198,12 +200,14 @@ class ValueGuard:
         self._since_batch.clear()
 
 
-def read_sums(*groups: list[Tensor]) -> list[float]:
-    """The sum of each group of one-element tensors, with a single wait for all those that are on GPUs."""
+def read_sums(*groups: Sequence[Tensor | float]) -> list[float]:
+    """The sum of each group of numbers and one-element tensors, with a single wait for all those on GPUs."""
     sums, on_gpus = [0.0] * len(groups), []
     for index, group in enumerate(groups):
         for value in group:
-            if value.is_cpu:
+            if not isinstance(value, Tensor):
+                sums[index] += value
+            elif value.is_cpu:
                 sums[index] += value.item()
             else:
                 on_gpus.append((index, value))
