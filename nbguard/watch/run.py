@@ -103,7 +103,7 @@ class WatchedRun:
         if get_ident() != self._thread and not self._calls.running_wrappers:
             return True  # the thread may belong to another cell
         # These, which compilers and exporters use too, would record the guard's operations or have no values to read.
-        return bool(_tracing_state() or _is_transforming() or _dispatch_modes())
+        return _tracing_state() is not None or _is_transforming() or _dispatch_modes() > 0
 
     def _capture(self, begin: Function, *args: Any, **kwargs: Any) -> None:
         """While a CUDA graph is captured, no value can be read."""
@@ -134,7 +134,8 @@ class WatchedRun:
         self._has_new_batch = True
         if not self.tally.steps:
             self.tally.batches += 1
-            self._redraw()
+            if time.monotonic() >= self._redraw_at:
+                self._redraw()
         return batch
 
     def _note_pass(self, identity: int) -> None:
@@ -243,7 +244,8 @@ class WatchedRun:
             if self._values.has_noted:
                 self._values.stepped()
             self._step = Observed(self.tally.steps + 1)
-            self._redraw()
+            if time.monotonic() >= self._redraw_at:
+                self._redraw()
 
     def _end_depth(self) -> None:
         self._deep_seams.close()
@@ -252,7 +254,7 @@ class WatchedRun:
         self._calls.is_in_depth = self._wants_forecast
 
     def _redraw(self) -> None:
-        if time.monotonic() >= self._redraw_at and self.has_begun and os.getpid() == self._pid:
+        if self.has_begun and os.getpid() == self._pid:
             with self._inquiry.aside():
                 self.host.show(self.status("running"))
             self._redraw_at, self._calls.wants_lanes = time.monotonic() + REDRAW_SECONDS, True

@@ -20,7 +20,7 @@ class StepHooks:
         self._own_hooks: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
     def install(self, undo: ExitStack) -> None:
-        undo.enter_context(register_optimizer_step_pre_hook(self._on_any_step))
+        undo.enter_context(register_optimizer_step_pre_hook(self._on_step))
         undo.enter_context(register_optimizer_step_post_hook(self._stepped))
         undo.callback(self._remove_own_hooks)
 
@@ -28,17 +28,22 @@ class StepHooks:
         for handle in self._own_hooks.values():
             handle.remove()
 
-    def _on_any_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments | None:
-        if is_dynamo_compiling() or not optimizer._optimizer_step_pre_hooks:
-            return self._on_step(optimizer, args, kwargs)
-        # An optimizer's own hooks run after this one, and may clip or clean the gradients. So queue up behind them.
+    def _queue_last(self, optimizer: Any) -> None:
+        """An optimizer's own hooks run after the global ones, and may clip or clean the gradients."""
         if optimizer not in self._own_hooks:
-            self._own_hooks[optimizer] = optimizer.register_step_pre_hook(self._on_step)
+            self._own_hooks[optimizer] = optimizer.register_step_pre_hook(self._on_step_at_last)
         optimizer._optimizer_step_pre_hooks.move_to_end(self._own_hooks[optimizer].id)
-        return None
 
-    def _on_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments | None:
+    def _on_step_at_last(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments | None:
+        return self._on_step(optimizer, args, kwargs, is_last_hook=True)
+
+    def _on_step(
+        self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_last_hook: bool = False
+    ) -> Arguments | None:
         if is_dynamo_compiling() or self._is_paused():
+            return None
+        if optimizer._optimizer_step_pre_hooks and not is_last_hook:
+            self._queue_last(optimizer)
             return None
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure) or isinstance(closure, nn.Module):
