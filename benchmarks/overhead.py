@@ -29,14 +29,14 @@ torch.set_num_threads(1)
 device = "cuda" if torch.cuda.is_available() else "cpu"
 WARM_UP = 10
 
-def make(kind, batch):
+def make(kind, batch):  # with steps for a second or more, so that a redraw of the panel is timed too
     if kind == "bert":
         sizes = dict(hidden_size=128, intermediate_size=512, num_hidden_layers=4, num_attention_heads=4)
         model = BertForSequenceClassification(BertConfig(vocab_size=8000, num_labels=10, **sizes))
-        inputs, steps = lambda rows: torch.randint(8000, (rows, 32)), 20
+        inputs, steps = lambda rows: torch.randint(8000, (rows, 32)), 25
     else:
         model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
-        inputs, steps = lambda rows: torch.randn(rows, 64), 500
+        inputs, steps = lambda rows: torch.randn(rows, 64), 1100
     rows = batch * (WARM_UP + steps)
     return model.to(device), DataLoader(TensorDataset(inputs(rows), torch.randint(10, (rows,))), batch, shuffle=True)
 

@@ -26,7 +26,7 @@ from nbguard.watch.step_hooks import StepHooks
 from nbguard.watch.tally import Tally
 from nbguard.watch.values import ValueGuard, read_sums
 
-REDRAW_SECONDS = 0.5
+REDRAW_SECONDS = 1.0  # training waits for about 2 ms at each
 MOST_CALLS = 16  # kept of one step
 MOST_FORECASTS = 6
 MOST_WEIGHTS = 10_000

@@ -264,3 +264,29 @@ def test_torchs_functions_get_their_own_code_back(session, ending):
     before = state()
     session.run(f"%%guard\n{CLASSIFIER_LOOP}{ending}")
     assert (session["steps"], state()) == (8, before)
+
+
+@alike
+def test_a_layer_that_fails_after_the_first_step_has_its_whole_traceback(notebook):
+    notebook.prepare("ids[43, 2] = 20\nmodel = nn.Sequential(model)")
+    error, values = notebook.run(CLASSIFIER_LOOP, "steps", WEIGHTS)
+    assert isinstance(error, IndexError) and values[0] == 5
+
+
+@alike
+def test_a_layer_that_is_compiled_in_place_runs_its_compiled_code(notebook):
+    notebook.prepare("""runs = []
+def backend(graph, inputs):
+    return lambda *args: runs.append(1) or graph(*args)
+class Doubled(nn.Module):
+    def forward(self, scores):
+        return scores * 2
+model.append(Doubled())[-1].compile(backend=backend)""")
+    assert notebook.run(CLASSIFIER_LOOP, "len(runs)", WEIGHTS)[1][0] == 8
+
+
+@alike
+def test_another_tools_wrapper_of_module_calls_sees_every_layer(notebook):
+    notebook.prepare("""calls, call = [], nn.Module.__call__
+nn.Module.__call__ = lambda self, *args: calls.append(self in model) or call(self, *args)""")
+    assert notebook.run(CLASSIFIER_LOOP, "sum(calls)", WEIGHTS)[1][0] == 24
