@@ -10,22 +10,17 @@ alone. Do not clamp it: the row stays wrong, and no gradient passes a clamped va
 
 import ast
 
-from nbguard.patching.errors import attempts
-from nbguard.patching.next_cell import NextCell
-from nbguard.patching.row_changes import field_code, keep_rows
-from nbguard.patching.trainers import starting_again
-from nbguard.report import Finding, Patch
-from nbguard.report.wording import code, counted
+from nbguard.report import Finding
+from nbguard.report.wording import code
 from nbguard.rules.labels._probabilities import Probabilities
-from nbguard.scene.batch_fields import origin_of
+from nbguard.rules.labels._unit_range import leaving_out, rows_out_of_range, value_in_words
 from nbguard.scene.batch_rows import rows_in_batch
-from nbguard.scene.columns import Hits, as_stored, counterparts, delivered_columns
+from nbguard.scene.columns import Hits
 from nbguard.scene.kinds import is_module
 from nbguard.scene.scene import Scene
 from nbguard.scene.source import Site
 from nbguard.scene.whereabouts import closing, field_name, row_facts, rows_in_words, where
 
-FEW = 0.05  # of the rows
 TITLE = "the input of binary cross-entropy is outside 0 to 1"
 
 
@@ -43,41 +38,19 @@ def _factor_out_of_range(scene: Scene, product: Site) -> Hits | None:
     """The rows where a field that the probability is multiplied by is itself outside 0 to 1."""
     if not (isinstance(product.node, ast.BinOp) and isinstance(product.node.op, ast.Mult)):
         return None
-    for origin in filter(
-        None, (origin_of(scene, product.at(side)) for side in (product.node.left, product.node.right))
-    ):
-        for whole in filter(origin.is_in, delivered_columns(scene)):
-            column = as_stored(scene, whole) if origin.part is None else whole.only(origin.part)
-            if column.low < 0 or column.high > 1:
-                return column.rows_where(lambda values: (values < 0) | (values > 1))
-    return None
+    return rows_out_of_range(scene, product.at(product.node.left), product.at(product.node.right))
 
 
 def _of_factor(found: Probabilities, product: Site, hits: Hits) -> Finding:
     scene, name = found.scene, code(field_name(found.scene, hits.column))
-    patches = attempts(lambda: _leave_out(scene, hits)) if hits.share <= FEW and hits.column.longest == 1 else ()
-    value = f"{hits.values[0]:.4g}" if hits.count == 1 else f"outside that range, first at {hits.values[0]:.4g},"
     batch = f", which holds {found.span} in this batch" if found.span else ""
     return Finding(
         title=f"{TITLE}, as it is multiplied by {name}",
         cause=f"{found.name} takes probabilities from 0 to 1, but is given {code(product.text)}{batch}. {name} is "
-        f"{value} in {where(scene, hits)}.{closing(scene, hits.column)}",
+        f"{value_in_words(hits)} in {where(scene, hits)}.{closing(scene, hits.column)}",
         facts={"loss": "binary_cross_entropy", "input": product.text[:80], **row_facts(scene, hits)},
-        patches=patches,
+        patches=leaving_out(scene, hits),
         advice=f"If {name} is in another unit there, correct it. If it is a row's weight, pass it as `weight=`.",
-    )
-
-
-def _leave_out(scene: Scene, hits: Hits) -> Patch:
-    cell, column = NextCell(scene), hits.column
-    value = field_code(column.keys if column.part is None else (*column.keys, column.part))
-    faulty = [other for other in counterparts(scene, column) if other.low < 0 or other.high > 1]
-    keep_rows(cell, faulty, "is_in_range", f"0 <= {value} <= 1", hits.rows[0])
-    return cell.patch(
-        f"Leave out the {'row' if hits.count == 1 else 'rows'} where {code(field_name(scene, column))} is out of range",
-        safety="changes-training",
-        effect=f"{counted(hits.count, 'row')} of {column.total:,} will not be used. {starting_again(cell)}",
-        checked=f"it is from 0 to 1 in the other {counted(column.rows_read - hits.count, 'row')} that were read",
     )
 
 

@@ -6,6 +6,8 @@ and the model gives nearly the same answer for every input. `MSELoss` prints a w
 hand-written `(prediction - target) ** 2` prints nothing.
 
 Give both the same shape, with `squeeze(1)` on the column. A bare `squeeze()` would also remove a batch of one.
+
+In a hand-written loss, only squared and absolute differences are recognised: others may be pairwise on purpose.
 """
 
 import ast
