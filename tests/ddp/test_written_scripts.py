@@ -5,6 +5,7 @@ import ast
 import pytest
 
 import nbguard
+from nbguard.patching.ddp import helpers
 from tests.ddp.samples import SETUP, finding_for, loop, patch_for
 from tests.ddp.survey import converted, must
 from tests.harness import in_own_kernel
@@ -178,3 +179,14 @@ import own_tools
     must(session, "stopper = own_tools.Stopper()")
     must(session, loop("stopper(model)"))
     assert "would write the same file from every rank" in converted(session).cause
+
+
+def test_the_helpers_mean_the_same_in_one_file_as_in_their_own():
+    names = [name for section in helpers.SECTIONS.values() for name in section]
+    assert sorted(names) == sorted(path.stem for path in helpers.ASSETS.glob("*.py"))
+    joined, owners = {"__file__": "ddp_helpers.py"}, {}
+    exec(helpers.joined_text(), joined)  # without a package, so an import of another file would fail
+    for name in names:
+        for key, value in vars(helpers.module(name)).items():
+            if not key.startswith("__"):
+                assert key in joined and owners.setdefault(key, value) is value, f"{key} in {name}"

@@ -70,7 +70,8 @@ def _launching(script: Script) -> list[str]:
         *needs.rebuilt,
         *(name for name in needs.settings if not re.search("cuda|torch.device", needs.settings[name])),
     ]
-    prints = {name: helpers.module().fingerprint(name, needs.namespace) for name in copied if name not in needs.changed}
+    fingerprint = helpers.module("fingerprints").fingerprint
+    prints = {name: fingerprint(name, needs.namespace) for name in copied if name not in needs.changed}
     own = {name for site in script.cell.parts.before for name in bound_by(site)} - set(needs.settings)
     listed = ", ".join(
         f'"{name}": {number}' for name, number in prints.items() if number is not None and name not in own

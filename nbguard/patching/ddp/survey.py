@@ -49,7 +49,7 @@ class _Obstacle(Exception):
 
 
 def _contents(value: Any) -> Contents:
-    found, base = Contents(), helpers.module().Pickler
+    found, base = Contents(), helpers.module("pickling").Pickler
 
     def write(data: Any) -> None:
         found.has_secret |= (
@@ -79,7 +79,7 @@ def _note(thing: Any, found: Contents) -> None:
         found.kinds.add(f"weights on {thing.device}")
     elif issubclass(kind, type):
         _note_class(thing, found)
-    elif kind is FunctionType and helpers.module().has_name(thing):
+    elif kind is FunctionType and helpers.module("pickling").has_name(thing):
         found.names |= {thing.__qualname__.partition(".")[0]} if thing.__module__ == "__main__" else set()
     elif kind is FunctionType:
         found.names |= globals_of(thing.__code__) if thing.__globals__.get("__name__") == "__main__" else set()
