@@ -18,6 +18,10 @@ class NotSimulatedError(NotImplementedError):
         super().__init__(what if _CANNOT in what else f"{_CANNOT} {what}.")
 
 
+class NotSimulatedAttributeError(NotSimulatedError, AttributeError):
+    """Code that only asks whether the attribute is there gets a no, and runs on."""
+
+
 def needs_real_gpu(error: BaseException | None) -> bool:
     """Whether virtual GPUs refused, even if a library then raised an error of its own from that."""
     seen = set()

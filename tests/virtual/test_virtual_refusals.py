@@ -26,6 +26,16 @@ def test_a_backward_pass_needs_the_weights_as_they_were(cuda, kind, options):
         backward_after_step(kind, **options)
 
 
+@pytest.mark.parametrize(("method", "operands"), [("apply_", 1), ("map_", 2), ("map2_", 3)])
+def test_python_is_applied_only_to_the_cpus_elements(cuda, method, operands):
+    def add_up(device):
+        return getattr(torch.Tensor, method)(*torch.ones(operands, 1, device=device), lambda *each: 1 + sum(each))
+
+    assert add_up("cpu").item() == 1 + operands
+    with pytest.raises(TypeError, match=f"^{method} is only implemented on CPU tensors"):
+        add_up("cuda")
+
+
 def test_a_fused_optimizer_does_not_count_its_writes(cuda):
     backward_after_step(torch.optim.Adam, fused=True)
 

@@ -48,6 +48,13 @@ def compile_extension(_):
         (lambda x: torch.cuda.Stream.priority_range(), "priorities"),
         (lambda x: torch.cuda.Event(interprocess=True).ipc_handle(), "handles"),
         (lambda x: torch.cuda.cudart().cudaHostRegister(x.data_ptr(), 16, 0), "pin_memory"),
+        (lambda x: torch.Stream().native_handle, "handles"),
+        (lambda x: torch.cuda.Event().cuda_event, "handles"),
+        (lambda x: torch.Generator("cuda").graphsafe_get_state(), "CUDA graphs"),
+        (lambda x: torch.cuda.tunable.get_results(), "TunableOp"),
+        (lambda x: torch.from_dlpack(x), "DLPack"),
+        (lambda x: torch.utils.dlpack.to_dlpack(x), "DLPack"),
+        (lambda x: x.__cuda_array_interface__, "array interface"),
     ],
 )
 def test_one_sentence_names_what_cannot_be_simulated(use, named):
@@ -55,6 +62,35 @@ def test_one_sentence_names_what_cannot_be_simulated(use, named):
     with pytest.raises(NotSimulatedError, match=rf"^Virtual GPUs cannot simulate [^\n]*{named}[^\n]*\.$") as caught:
         use(torch.ones(2, 2, device="cuda"))
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_asking_whether_a_handle_is_there_raises_nothing():
+    virtual.enable(1)
+    assert not hasattr(torch.ones(1, device="cuda"), "__cuda_array_interface__")
+    assert not hasattr(torch.cuda.Stream(), "native_handle")
+
+
+def test_dlpack_shares_the_cpus_memory_and_copies_a_gpus_there(cuda):
+    on_host, on_gpu = torch.ones(2), torch.ones(2, device="cuda")
+    torch.from_dlpack(on_host).add_(1)
+    torch.from_dlpack(torch.utils.dlpack.to_dlpack(on_host)).add_(1)
+    copied = torch.from_dlpack(on_gpu, device="cpu").add_(1)
+    assert (on_host.tolist(), on_gpu.tolist(), copied.tolist(), copied.is_cuda) == ([3, 3], [1, 1], [2, 2], False)
+
+
+def test_a_stream_is_on_the_current_gpu_unless_it_names_one(two_gpus):
+    with torch.cuda.device(1):
+        assert torch.cuda.Stream(device=-1).device.index == torch.cuda.Stream("cuda").device.index == 1
+    with pytest.raises(ValueError, match="Expected a cuda device"):
+        torch.cuda.Stream("cpu")
+
+
+def test_arguments_may_be_given_by_name(cuda):
+    layer, inputs, state = nn.GRU(2, 3).cuda(), torch.ones(4, 1, 2, device="cuda"), torch.zeros(1, 1, 3, device="cuda")
+    options = {"batch_first": False, "bidirectional": False, "train": True, "dropout": 0.0, "has_biases": True}
+    outputs, _ = torch.gru(inputs, params=list(layer.parameters()), hx=state, num_layers=1, **options)
+    assert outputs.is_cuda and torch.equal(outputs, layer(inputs, state)[0])
+    assert torch.ones(1).to(tensor=inputs).device == torch.device(device=0)
 
 
 def test_the_cpus_own_errors_keep_their_words():

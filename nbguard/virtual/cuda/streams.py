@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from nbguard.virtual.machine import as_device, machine
+from nbguard.virtual.machine import Gpu, as_device, machine
 from nbguard.virtual.tracebacks import frameless
 
 _CUDA = 1  # c10::DeviceType
@@ -18,6 +18,11 @@ _stream_ids = itertools.count(1)
 @frameless
 def synchronize(index: int | None = None) -> None:
     machine.wait(machine.gpu(index))
+
+
+def _gpu_or_current(index: int | None) -> Gpu:
+    """For a stream, a negative ordinal means the current GPU."""
+    return machine.gpu(None if index is None or index < 0 else index)
 
 
 class Stream:
@@ -32,7 +37,7 @@ class Stream:
         device_index: int | None = None,
         device_type: int = _CUDA,
     ) -> None:
-        gpu = machine.gpu(device_index if device is None else as_device(device).index)
+        gpu = _gpu_or_current(device_index if device is None else torch.cuda._get_device_index(device, optional=True))
         self.device, self.device_index, self.priority = gpu.device, gpu.index, priority
         self.stream_id = self.cuda_stream = next(_stream_ids) if stream_id is None else stream_id
         self._outer: list[tuple[int, Stream]] = []
@@ -113,7 +118,7 @@ class Event:
 
 
 def current_stream(index: int | None = None) -> Stream:
-    index = machine.gpu(index).index
+    index = _gpu_or_current(index).index
     chosen: Stream | None = machine.thread.streams.get(index)
     return Stream(stream_id=0 if chosen is None else chosen.stream_id, device_index=index)
 

@@ -9,15 +9,18 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
+import torch.utils.dlpack
 
-from nbguard.hardware import NotSimulatedError
+from nbguard.hardware import NotSimulatedAttributeError, NotSimulatedError
 from nbguard.overrides import Overrides
 from nbguard.virtual import imports
 from nbguard.virtual.cuda import streams
 from nbguard.virtual.cuda.typed_tensors import CUDA_TYPES
+from nbguard.virtual.generators import GpuGenerator
 from nbguard.virtual.machine import names_a_gpu
 from nbguard.virtual.tracebacks import frameless
 
+LENDING = "lending a GPU's memory by DLPack or the CUDA array interface; they do follow `.cpu()`"
 _GRAPHS = "CUDA graphs"
 _ALLOCATOR = "the insides of CUDA's allocator, such as its pools, snapshots and raw pointers"
 _HANDLES = "CUDA's own handles of streams and libraries, which only a compiled kernel can use"
@@ -31,6 +34,10 @@ _C_FUNCTIONS = {
     ),
     _HANDLES: (
         "_cuda_getCurrentBlasHandle _cuda_getCurrentSolverHandle _cuda_getCurrentRawStream _cuda_getStreamFromExternal"
+    ),
+    "cuBLAS's workspaces": (
+        "_cuda_getCublasWorkspaceSize _cuda_setCublasWorkspaceSize _cuda_getCublasLtWorkspaceSize "
+        "_cuda_setCublasLtWorkspaceSize"
     ),
     "the list of a device's dtypes": "_accelerator_getDeviceCapability",
     _NCCL: (
@@ -58,6 +65,12 @@ def install(patches: Overrides) -> None:
         patches.set(kind, __new__=staticmethod(refusing(what)))
     patches.set(streams.Stream, priority_range=refusing("the range of a stream's priorities"))
     patches.set(streams.Event, ipc_handle=refusing(_HANDLES), from_ipc_handle=refusing(_HANDLES))
+    patches.set(streams.Stream, **dict.fromkeys(("native_handle", "_as_parameter_", "__cuda_stream__"), _handle))
+    patches.set(streams.Event, **dict.fromkeys(("cuda_event", "event_id", "_as_parameter_"), _handle))
+    patches.set(GpuGenerator, graphsafe_get_state=refusing(_GRAPHS), graphsafe_set_state=refusing(_GRAPHS))
+    patches.set(torch.cuda.tunable, **dict.fromkeys(torch.cuda.tunable.__all__, refusing("TunableOp")))
+    for module in (torch, torch.utils.dlpack):
+        patches.set(module, to_dlpack=_only_lending_the_host(module.to_dlpack))
     runtime = vars(torch.cuda)["_cudart"]  # the stand-in that `driver` has put there
     patches.set(runtime, cudaHostRegister=refusing("pinning by address; they do follow `pin_memory()`"))
     patches.set(torch.cuda.graphs, _graph_pool_handle=refusing(_GRAPHS))
@@ -87,6 +100,12 @@ def refusing(what: str) -> Callable[..., NoReturn]:
         raise NotSimulatedError(what)
 
     return refuse
+
+
+@property  # type: ignore[misc]
+@frameless
+def _handle(_: object) -> NoReturn:
+    raise NotSimulatedAttributeError(_HANDLES)
 
 
 def refusal_for(error: BaseException, function: object, *, on_gpu: bool) -> NotSimulatedError | None:
@@ -134,6 +153,16 @@ def _only_on_host(nest: Callable[..., Any]) -> Callable[..., Any]:
         return nest(parts, *args, **kwargs)
 
     return nest_on_host
+
+
+def _only_lending_the_host(lend: Callable[..., Any]) -> Callable[..., Any]:
+    @frameless
+    def lend_from_host(data: Any, *args: Any, **kwargs: Any) -> Any:
+        if getattr(data, "is_cuda", False):
+            raise NotSimulatedError(LENDING)
+        return lend(data, *args, **kwargs)
+
+    return lend_from_host
 
 
 def _refuse_cuda_extensions(patches: Overrides, extensions: Any) -> None:

@@ -15,9 +15,17 @@ from nbguard.virtual.operators.kernels import Launch
 from nbguard.virtual.placement import device_name, tensors_in, unobserved
 from nbguard.virtual.tracebacks import frameless
 
+_ARGUMENTS = (
+    *("input", "data", "batch_sizes", "hx", "params"),
+    *("has_biases", "num_layers", "dropout", "train", "bidirectional", "batch_first"),
+)
+
 
 @handles(torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
-def _recurrent(function: Function, input: Tensor, *args: Any) -> Any:
+def _recurrent(function: Function, *given: Any, **named: Any) -> Any:
+    if not named.keys() <= set(_ARGUMENTS):
+        return function(*given, **named)  # for torch's own TypeError
+    input, *args = *given, *(named[name] for name in _ARGUMENTS if name in named)
     is_packed = isinstance(args[0], Tensor) and args[0].dtype is torch.int64  # batch sizes, which stay on the CPU
     hidden, parameters, _has_biases, _layers, _dropout, is_training, *_ = args[is_packed:]
     gpu = where_is(input)

@@ -39,7 +39,8 @@ def _get_device(function: Function, input: Tensor) -> Any:
 
 @handles(torch.device)
 def _make_device(function: Function, *args: Any, **kwargs: Any) -> Any:
-    return function("cuda", *args) if len(args) == 1 and type(args[0]) is int else function(*args, **kwargs)
+    given = (*args, *kwargs.values())
+    return function("cuda", *given) if len(given) == 1 and type(given[0]) is int else function(*args, **kwargs)
 
 
 @handles(torch._C._nn._parse_to)
@@ -56,7 +57,7 @@ def _parse_to(function: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 @handles(Tensor.to)
-def _to(function: Function, tensor: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Any:
+def _to(function: Function, tensor: Tensor, /, *args: Any, copy: bool = False, **kwargs: Any) -> Any:
     flags = [argument for argument in args if isinstance(argument, bool)]
     if len(flags) == 2:  # non_blocking and copy, given by position; `_parse_to` refuses the second
         args, copy = args[:-1], flags[1]

@@ -9,19 +9,22 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
+from nbguard.hardware import NotSimulatedAttributeError, NotSimulatedError
 from nbguard.overrides import Overrides
+from nbguard.virtual.cuda.unavailable import LENDING
 from nbguard.virtual.functions.execution import Function
-from nbguard.virtual.functions.handlers import handles, where_is
+from nbguard.virtual.functions.handlers import getters, handles, where_is
 from nbguard.virtual.machine import as_device, machine
-from nbguard.virtual.placement import device_name, gpu_of_storage, place_storage
+from nbguard.virtual.placement import device_name, gpu_of_storage, place_storage, tensors_in
 from nbguard.virtual.tracebacks import frameless
 from nbguard.virtual.transfers import transfer
 
 _StorageBase: Any = torch._C.StorageBase
+_HOST = (1, 0)  # the CPU, as DLPack numbers devices
 _FIRST_SUFFIX = re.compile(r",\s+(?:size|dtype|grad_fn|requires_grad)=|\)$")
 
 
-@handles(Tensor.tolist, Tensor.__dlpack__)
+@handles(Tensor.tolist)
 def _read(function: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     machine.wait(where_is(tensor))
     return function(tensor, *args, **kwargs)
@@ -36,6 +39,30 @@ def _numpy(function: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any
             "Use Tensor.cpu() to copy the tensor to host memory first."
         )
     return function(tensor if gpu is None else transfer(tensor, None), *args, **kwargs)
+
+
+@handles(Tensor.__dlpack__)
+def _dlpack(function: Function, tensor: Tensor, **kwargs: Any) -> Any:
+    """Whoever took the memory would find it on the CPU. Only one who asks for it there gets it, as a copy."""
+    if where_is(tensor) is None:
+        return function(tensor, **kwargs)
+    if kwargs.get("dl_device") != _HOST or kwargs.get("copy") is False:
+        raise NotSimulatedError(LENDING)
+    return function(transfer(tensor, None), **kwargs)
+
+
+@handles(*getters("__cuda_array_interface__"))
+def _array_interface(getter: Function, tensor: Tensor) -> Any:
+    if where_is(tensor) is not None:
+        raise NotSimulatedAttributeError(LENDING)
+    return getter(tensor)
+
+
+@handles(Tensor.apply_, Tensor.map_, Tensor.map2_)
+def _each_element(function: Function, *args: Any, **kwargs: Any) -> Any:
+    if any(map(where_is, tensors_in((*args, *kwargs.values())))):
+        raise TypeError(f"{function.__name__} is only implemented on CPU tensors")
+    return function(*args, **kwargs)
 
 
 @handles(Tensor.__repr__)
