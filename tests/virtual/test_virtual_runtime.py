@@ -98,6 +98,48 @@ def test_autocast_applies_to_its_own_device(cuda):
         assert (rows @ rows).dtype == torch.float32
 
 
+AUTOCAST = {
+    "a norm": (torch.float32, lambda single, half: torch.norm(half)),
+    "normalize": (torch.float32, lambda single, half: F.normalize(half)),
+    "vector_norm": (torch.float32, lambda single, half: torch.linalg.vector_norm(half)),
+    "a given dtype": (torch.float16, lambda single, half: torch.linalg.vector_norm(half, dtype=torch.float16)),
+    "half weights": (torch.float32, lambda single, half: F.layer_norm(half, (3,), weight=half[0], bias=half[0])),
+    "pdist": (torch.float32, lambda single, half: F.pdist(half)),
+    "resizing": (torch.float32, lambda single, half: F.interpolate(half[None], 6)),
+    "resizing by area": (torch.float16, lambda single, half: F.interpolate(half[None], 2, mode="area")),
+    "3-D pooling": (torch.float16, lambda single, half: F.max_pool3d(half[None, None], 1)),
+    "padding": (torch.float16, lambda single, half: F.pad(half, (1, 1), mode="reflect")),
+    "mv": (torch.float16, lambda single, half: torch.mv(single, half[0])),
+    "einsum": (torch.float16, lambda single, half: torch.einsum("ij,ij->ij", single, single)),
+    "mixed tensordot": (torch.float32, lambda single, half: torch.tensordot(single, half)),
+    "half dot": (torch.float16, lambda single, half: half[0].dot(half[0])),
+    "mixed scatter_add": (torch.float32, lambda single, half: single.scatter_add(0, single.long(), src=half)),
+    "mixed bilinear": (torch.float32, lambda single, half: nn.Bilinear(3, 3, 2).cuda()(half, half)),
+    "float64": (torch.float64, lambda single, half: single.double().sum()),
+    "a cell": (torch.float16, lambda single, half: nn.LSTMCell(3, 2).cuda()(single)[1]),
+}
+
+
+@pytest.mark.parametrize("name", AUTOCAST)
+def test_autocast_follows_cudas_lists_where_the_cpus_differ(cuda, name):
+    dtype, compute = AUTOCAST[name]
+    single = torch.ones(3, 3, device="cuda", requires_grad=True)
+    with torch.autocast("cuda"):
+        result = compute(single, single.half())
+    result.sum().backward()
+    assert (result.dtype, result.is_cuda, single.grad.dtype) == (dtype, True, torch.float32)
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_a_recurrent_layer_trains_under_autocast(cuda, kind):
+    layer, rows = kind(4, 3, num_layers=2).cuda(), torch.randn(5, 2, 4, device="cuda")
+    with torch.autocast("cuda"):
+        outputs = layer(rows)[0]
+    outputs.sum().backward()
+    torch.testing.assert_close(outputs, layer(rows)[0].half(), atol=5e-3, rtol=0)
+    assert all(weight.grad.is_cuda and weight.grad.dtype is torch.float32 for weight in layer.parameters())
+
+
 @pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_compiled_code_keeps_the_device(cuda):
     def shifted(rows):
