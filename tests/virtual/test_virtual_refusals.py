@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.rnn import pack_sequence
 
@@ -34,6 +35,33 @@ def test_python_is_applied_only_to_the_cpus_elements(cuda, method, operands):
     assert add_up("cpu").item() == 1 + operands
     with pytest.raises(TypeError, match=f"^{method} is only implemented on CPU tensors"):
         add_up("cuda")
+
+
+@pytest.mark.parametrize(
+    ("compute", "dtype", "words"),
+    [
+        (lambda x: x[0, 0] @ x[0, 0], torch.int64, "addmm_cuda.*'Long'"),
+        (lambda x: torch.einsum("abij,abjk->abik", x, x), torch.int32, "baddbmm_cuda.*'Int'"),
+        (lambda x: x[0, 0] @ x[0, 0, 0], torch.int64, "addmv_impl_cuda.*'Long'"),
+        (lambda x: x[0, 0, 0] @ x[0, 0, 0], torch.int64, "dot.*'Long'"),
+        (lambda x: F.interpolate(x, 2, mode="bilinear"), torch.uint8, "upsample_bilinear2d_out_frame.*'Byte'"),
+        (lambda x: F.interpolate(x, 2, mode="bicubic", antialias=True), torch.uint8, "upsample_.*'Byte'"),
+        (lambda x: F.max_pool2d(x, 2), torch.int64, "max_pool2d_with_indices_out_cuda_frame.*'Long'"),
+        (lambda x: F.avg_pool2d(x, 2), torch.int64, "avg_pool2d_out_cuda_frame.*'Long'"),
+    ],
+)
+def test_products_pooling_and_smooth_resizing_take_integers_only_on_the_cpu(cuda, compute, dtype, words):
+    images = torch.ones(2, 1, 4, 4, dtype=dtype)
+    assert torch.equal(compute(images).float(), compute(images.cuda().float()).cpu().round())
+    with pytest.raises(RuntimeError, match=words):
+        compute(images.cuda())
+
+
+def test_integers_pass_where_no_kernel_would_compute_with_them(cuda):
+    images = torch.ones(2, 1, 4, 4, dtype=torch.uint8, device="cuda")
+    assert torch.equal(F.interpolate(images, 4, mode="bilinear"), images)
+    assert F.interpolate(images, 2, mode="nearest").sum() == 8
+    assert (images[0, 0, :0] @ images[0, 0]).shape == (0, 4)
 
 
 def test_a_fused_optimizer_does_not_count_its_writes(cuda):

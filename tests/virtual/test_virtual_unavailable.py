@@ -55,6 +55,10 @@ def compile_extension(_):
         (lambda x: torch.from_dlpack(x), "DLPack"),
         (lambda x: torch.utils.dlpack.to_dlpack(x), "DLPack"),
         (lambda x: x.__cuda_array_interface__, "array interface"),
+        (lambda x: torch.fft.rfft(x.half()), "fft_rfft"),
+        (lambda x: F.rrelu(x.half(), training=True), "rrelu"),
+        (lambda x: x.bool().abs(), "abs"),
+        (lambda x: torch.linalg.lu_factor(x, pivot=False), "lu_factor"),
     ],
 )
 def test_one_sentence_names_what_cannot_be_simulated(use, named):
@@ -97,6 +101,8 @@ def test_the_cpus_own_errors_keep_their_words():
     virtual.enable(1)
     with pytest.raises(NotImplementedError, match=r"^Could not run 'aten::_fused_dropout'"):
         torch._fused_dropout(torch.ones(2), 0.5)
+    with pytest.raises(RuntimeError, match=r"^Unsupported dtype Half"):
+        torch.fft.rfft(torch.ones(2).half())
 
 
 @in_own_kernel(gpus=2)

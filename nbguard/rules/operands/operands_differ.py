@@ -29,7 +29,8 @@ THOROUGH = True
 _DEVICES = re.compile(r"same device|two devices")
 _DTYPES = re.compile(
     r"same dtype|scalar type|[Ff]ound dtype|(?:Input|weight) type \(|can't be cast|dtypes match"
-    r"|(?P<floats>could not infer output dtype|only support floating point|not implemented for '(?:Long|Int|Bool)')"
+    r"|(?P<floats>could not infer output dtype|only support floating point"
+    r"|not implemented for '(?:Long|Int|Byte|Bool)')"
     r"|(?P<mask>only supports boolean masks|condition to be a boolean tensor)"
 )
 

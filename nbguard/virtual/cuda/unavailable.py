@@ -48,6 +48,11 @@ _C_FUNCTIONS = {
 }
 _NO_KERNEL = re.compile(r"Could not run '([^']+)' with arguments from the '\w*(?:CPU|CUDA)' backend")
 _NOT_IN_GLOO = re.compile(r"[Gg]loo does not support (\w+)|Cannot use (ReduceOp\.\w+) with Gloo")
+# The CPU's refusals of what CUDA takes, going by the dtypes in torch's tests of its operators.
+_ONLY_ON_CUDA = re.compile(
+    "^\"(?:abs_cpu|trace)\" not implemented for 'Bool'|^\"rrelu_with_noise_out_cpu\" not implemented for 'Half'"
+    "|^Unsupported dtype Half|FFT doesn't support tensors of type: Half|LU without pivoting"
+)
 # How torch says that a call got through to a driver that is not there, or to a part that this build lacks.
 _NO_DRIVER = re.compile(
     "Found no NVIDIA driver|CUDA driver version is insufficient|no CUDA-capable device|No CUDA GPUs are available"
@@ -112,13 +117,15 @@ def refusal_for(error: BaseException, function: object, *, on_gpu: bool) -> NotS
     """If a call of torch's API failed only because the GPU is not real."""
     if not isinstance(error, RuntimeError | AssertionError):
         return None
-    text = str(error)
+    text, name = str(error), getattr(function, "__name__", function)
     if (missing := _NO_KERNEL.search(text)) and (on_gpu or "CUDA" in missing[0]):
         return NotSimulatedError(f"`{missing[1]}`, which has no kernel for the CPU")
     if missing := _NOT_IN_GLOO.search(text):
         return NotSimulatedError(f"`{missing[1] or missing[2]}`, which NCCL has and gloo, its stand-in, lacks")
     if _NO_DRIVER.search(text):
-        return NotSimulatedError(f"this use of `{getattr(function, '__name__', function)}`, which calls CUDA's driver")
+        return NotSimulatedError(f"this use of `{name}`, which calls CUDA's driver")
+    if on_gpu and _ONLY_ON_CUDA.search(text):
+        return NotSimulatedError(f"this use of `{name}`, for which the CPU has no kernel")
     return None
 
 

@@ -67,7 +67,7 @@ def _answers_first(kind: Any) -> bool:
 
 
 def _refusal(error: BaseException, function: Function, arguments: tuple[Any, ...]) -> NotSimulatedError | None:
-    on_gpu = isinstance(error, NotImplementedError) and any(map(where_is, tensors_in(arguments)))
+    on_gpu = isinstance(error, RuntimeError) and any(map(where_is, tensors_in(arguments)))
     return refusal_for(error, function, on_gpu=on_gpu) if machine.gpus else None
 
 

@@ -1,4 +1,4 @@
-"""The operators for which CUDA has kernels that the CPU lacks, mostly for other dtypes."""
+"""The operators for which CUDA has other kernels than the CPU, mostly for other dtypes."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from nbguard.virtual.operators import batch_norm
+from nbguard.virtual.placement import tensors_in
 
 if TYPE_CHECKING:
     from torch._ops import OpOverload
@@ -20,6 +21,21 @@ _HALVES = (torch.float16, torch.bfloat16)
 _HALF_ONLY_ON_CUDA = re.compile(
     r"aten::(avg_pool3d|_upsample_bi\w+2d_aa|multi(label)?_margin_loss(_forward)?)(_backward)?|torchvision::nms"
 )
+# The CPU's kernels take integers too. Each value is what CUDA calls its own when it refuses them.
+_FLOATS_ONLY_ON_CUDA = {
+    **dict.fromkeys(("aten::mm", "aten::addmm", "aten::addbmm"), "addmm_cuda"),
+    **dict.fromkeys(("aten::bmm", "aten::baddbmm"), "baddbmm_cuda"),
+    **dict.fromkeys(("aten::mv", "aten::addmv"), "addmv_impl_cuda"),
+    **dict.fromkeys(("aten::dot", "aten::vdot"), "dot"),
+    **dict.fromkeys(
+        ("aten::upsample_bilinear2d", "aten::_upsample_bilinear2d_aa", "aten::_upsample_bicubic2d_aa"),
+        "upsample_bilinear2d_out_frame",
+    ),
+    "aten::upsample_bicubic2d": "upsample_bicubic2d_out_frame",
+    "aten::avg_pool2d": "avg_pool2d_out_cuda_frame",
+    "aten::max_pool2d_with_indices": "max_pool2d_with_indices_out_cuda_frame",
+    "aten::max_pool3d_with_indices": "max_pool3d_with_indices_out_frame",
+}
 
 
 def kernel_for(operator: OpOverload) -> Callable[..., Any]:
@@ -32,9 +48,25 @@ def kernel_for(operator: OpOverload) -> Callable[..., Any]:
     if operator.name() in batch_norm.KERNELS:
         return batch_norm.KERNELS[operator.name()]
     kernel: Callable[..., Any] = operator._op
+    if schema.name in _FLOATS_ONLY_ON_CUDA:
+        kernel = _refusing_integers(kernel, schema.name)
     if operator.name() == "aten::histc":
         return lambda values, *args: kernel(values if values.is_floating_point() else values.double(), *args).to(values)
     return _through_float32(kernel) if _HALF_ONLY_ON_CUDA.fullmatch(operator.name()) else kernel
+
+
+def _refusing_integers(kernel: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def run(first: Tensor, *args: Any, **kwargs: Any) -> Any:
+        result = kernel(first, *args, **kwargs)  # shapes, and dtypes that differ, are refused first
+        if first.is_floating_point() or first.is_complex() or first.layout is not torch.strided:
+            return result
+        only_copies = name == "aten::upsample_bilinear2d" and result.shape == first.shape
+        if only_copies or not all(tensor.numel() for tensor in tensors_in((first, *args))):
+            return result
+        dtype = first.type().removeprefix("torch.").removesuffix("Tensor")
+        raise NotImplementedError(f"\"{_FLOATS_ONLY_ON_CUDA[name]}\" not implemented for '{dtype}'")
+
+    return run
 
 
 def _through_float32(kernel: Callable[..., Any]) -> Callable[..., Any]:
