@@ -35,9 +35,10 @@ _INTERNALS = {
     "torch._subclasses.fake_tensor:FakeTensorConverter": "from_real_tensor",
     "torch.autograd": "_engine_run_backward",
     "torch.cuda": (
-        "_cached_device_count _cudart _exchange_device _get_device_index _initialized _is_compiled _is_in_bad_fork "
-        "_lazy_init _lazy_seed_tracker _maybe_exchange_device _queued_calls default_generators"
+        "_cached_device_count _cudart _exchange_device _initialized _is_compiled _is_in_bad_fork _lazy_init "
+        "_lazy_seed_tracker _maybe_exchange_device _queued_calls default_generators"
     ),
+    "torch.cuda._utils": "_get_device_index",
     "torch.cuda.graphs": "_cuda_isCurrentStreamCapturing",
     "torch.nn.parallel._functions": "_get_stream",
     "torch.nn.parallel.comm": "reduce_add_coalesced",

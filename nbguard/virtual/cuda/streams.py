@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 import torch
+from torch.cuda._utils import _get_device_index
 
 from nbguard.virtual.machine import Gpu, as_device, machine
 from nbguard.virtual.tracebacks import frameless
@@ -37,7 +38,7 @@ class Stream:
         device_index: int | None = None,
         device_type: int = _CUDA,
     ) -> None:
-        gpu = _gpu_or_current(device_index if device is None else torch.cuda._get_device_index(device, optional=True))
+        gpu = _gpu_or_current(device_index if device is None else _get_device_index(device, optional=True))
         self.device, self.device_index, self.priority = gpu.device, gpu.index, priority
         self.stream_id = self.cuda_stream = next(_stream_ids) if stream_id is None else stream_id
         self._outer: list[tuple[int, Stream]] = []
