@@ -27,6 +27,7 @@ MESSAGE = "Whisper expects the mel input features to be of length"
 
 _KEY = "input_features"
 _EXTRACTORS = ("transformers.WhisperFeatureExtractor", "transformers.WhisperProcessor")
+_RAGGED = (_KEY, "expected sequence of length", "stack expects", "inhomogeneous", "Unable to create tensor")
 _PAD = '''
 def pad_with_silence(row, frames={frames}):
     """Whisper's features reach down to 2 below a clip's highest, and never below -1.5."""
@@ -46,7 +47,7 @@ def find(broken: BrokenStage) -> Fault | None:
     config = broken.model.config
     bins, frames = config.num_mel_bins, 2 * config.max_source_positions
     shape = shape_of(broken.failure.batch.get(_KEY))[1:]
-    if broken.at("batches") and broken.says(_KEY, "expected sequence of length", "stack expects", "inhomogeneous"):
+    if broken.at("batches") and broken.says(*_RAGGED):
         shape = shape_of(broken.row.get(_KEY))
     if len(shape) != 2 or shape in ((bins, frames), (frames, bins)):
         return None

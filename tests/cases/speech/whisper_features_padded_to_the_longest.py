@@ -1,10 +1,9 @@
 # /// case
 # title = "Each clip's features are stored at its own length"
 # kind = "trainer"
-# needs = ["transformers>=5"]
 # gpus = 0
 # rule = "whisper-features-do-not-fit"
-# raises = "input_features"
+# raises = ["input_features", "Unable to create tensor"]
 # cause = "With padding='longest', one clip is not padded at all."
 # facts = ["20", "longest"]
 # near = ["clip-too-short"]
