@@ -43,7 +43,15 @@ class ShortDetector:
             seen |= in_batch
         if not seen or min(seen) < 1 or max(seen) != classes:
             return None
+        if column is not None and column.is_complete and 1 not in seen:
+            return None  # there is room for the background, and the labels start too high
         return cls(detectors[0], [head for head, count in counts.items() if count == classes], classes, seen, column)
+
+    @property
+    def unused_labels(self) -> list[int]:
+        """Those that no row has, if all were read. With any, the user may well have counted the background."""
+        is_known = self.column is not None and self.column.is_complete
+        return sorted(set(range(1, self.classes)) - self.seen) if is_known else []
 
     @property
     def is_highest_known(self) -> bool:

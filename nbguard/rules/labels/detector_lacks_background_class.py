@@ -41,11 +41,15 @@ def check(scene: Scene) -> Finding | None:
     hits = hits if hits and hits.count else None
     heads = listed([code(layer_name(scene, head)) for head in short.heads])
     size = f"{classes:,} {'class' if classes == 1 else 'classes'}"
+    lack, gaps = "needs one more for the background", ""
+    if unused := short.unused_labels:
+        lack = f"none for label {classes:,}"
+        gaps = f" No row has label {unused[0]:,}, but the highest label decides, not how many different ones there are."
     return Finding(
-        title=f"{code(name)} has {size}, and needs one more for the background",
+        title=f"{code(name)} has {size}, and {lack}",
         cause=f"torchvision's detectors count the background as class 0, so labels up to {classes:,} need "
         f"`num_classes={classes + 1}`. With {size} in {heads}, there is none for label {classes:,}, which is in "
-        f"{where(scene, hits) if hits else 'the failing batch'}.{closing(scene, short.column)}",
+        f"{where(scene, hits) if hits else 'the failing batch'}.{gaps}{closing(scene, short.column)}",
         facts={"model": name, "classes": classes, "highest": classes, **row_facts(scene, hits)},
         patches=attempts(lambda: _add_class(scene, short, name)),
         manual_fix=f"Make the detector and each head that you replace with `num_classes` one above your highest "
