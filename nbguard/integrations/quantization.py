@@ -1,5 +1,6 @@
 """Quantized linear layers: what they save, and stand-ins for their kernels, which cannot run on fake tensors."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -47,6 +48,11 @@ def awaits_quantizing(layer: Any) -> bool:
 
 def is_quantized_by_moving(weight: Tensor) -> bool:
     return is_a(weight, "bitsandbytes.Params4bit") and not getattr(weight, "bnb_quantized", False)
+
+
+def is_as_initialized(weight: Tensor) -> bool:
+    """Whether a matrix fills just the range from which a new linear layer draws it. Trained ones have tails."""
+    return 0.95 < float(weight.detach().abs().max()) * math.sqrt(weight.shape[1]) < 1.01
 
 
 def is_scale(key: str) -> bool:
