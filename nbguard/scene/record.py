@@ -15,7 +15,15 @@ from nbguard.scene.observed import Observed
 
 # What a rule's `WHEN` can name. docs/development.md says when each comes.
 When = Literal[
-    "failure", "first step", "later step", "new optimizer", "skipped step", "not finite", "next pass", "cell end"
+    "failure",
+    "first step",
+    "later step",
+    "new optimizer",
+    "skipped step",
+    "not finite",
+    "next pass",
+    "cell end",
+    "prediction end",
 ]
 Action = Literal["scale", "backward", "unscale", "clip"]
 Weak = Callable[[], Any]  # gives None once the object is gone
@@ -58,7 +66,7 @@ class Pass:
     batches: int = 0
     steps: int = 0
     calls: list[Calls] = field(default_factory=list)
-    is_shuffled: bool = False  # as by `shuffle=True`
+    shuffled_rows: int = 0  # how many rows it has, if each comes once in a random order, as with `shuffle=True`
 
     @property
     def dataset(self) -> Any:

@@ -79,11 +79,13 @@ class RunDiagnosis:
         self._take(self._ask({when}, Moment.now(), Observed(self._record.steps + 1)))
 
     def about_ended_run(self) -> None:
-        """The scene stands where the run first stepped, so that a patch edits the loop and runs it again."""
+        """The scene stands where the run first stepped or predicted, so that a patch edits that loop and runs it."""
         stacks = [known.stack for known in self._record.optimizers]
         stacks += [calls.stack for one in self._record.passes for calls in one.calls if calls.backward_passes]
         if stacks:
             self._warn(self._ask({"cell end"}, stacks[0], Observed(self._record.steps + 1)))
+        elif scoring := [one.stack for one in self._record.passes if one.stack and one.calls]:
+            self._warn(self._ask({"prediction end"}, scoring[0], Observed(1)))
 
     def _ask(self, due: set[When], stack: Moment, step: Observed) -> tuple[Finding, ...]:
         if due.isdisjoint(self._host.moments()):

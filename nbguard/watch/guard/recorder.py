@@ -68,9 +68,9 @@ class Recorder:
         count = self._passes_in_training
         return "next pass" if 0 < count <= EARLY_PASSES or _is_power(count, 2) else None
 
-    def begin_pass(self, iterator: Any, loader: int, dataset: Any, *, is_shuffled: bool = False) -> None:
+    def begin_pass(self, iterator: Any, loader: int, dataset: Any, *, shuffled_rows: int = 0) -> None:
         current = self._to_repeat(loader, dataset) or self._new_pass(loader, dataset)
-        current.times, current.is_shuffled = current.times + 1, is_shuffled
+        current.times, current.shuffled_rows = current.times + 1, shuffled_rows
         self._open_passes[iterator], self._iterator = current, _nothing
 
     def _to_repeat(self, loader: int, dataset: Any) -> Pass | None:

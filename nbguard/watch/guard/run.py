@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
-from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SequentialSampler
+from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SequentialSampler, SubsetRandomSampler
 
 from nbguard import trial
 from nbguard.integrations.dataloader import iterator_class
@@ -195,7 +195,8 @@ class WatchedRun:
         identity, length = _identity_and_length(dataset, batches)
         order = type(getattr(batches, "sampler", None))
         loader = hash((identity, order))
-        self._recorder.begin_pass(iterator, loader, dataset, is_shuffled=order is RandomSampler)
+        rows = len(batches.sampler) if order in (RandomSampler, SubsetRandomSampler) else 0
+        self._recorder.begin_pass(iterator, loader, dataset, shuffled_rows=rows)
         self._phases.begin_pass(iterator, LoaderPass(loader, id(dataset), length))
         if identity not in self._passes_seen and len(self._passes_seen) < MOST_FORECASTS:
             self._passes_seen.add(identity)
