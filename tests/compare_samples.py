@@ -32,6 +32,21 @@ def loop(loss, loader="loader"):
     return f"def train():\n    for x, labels in {loader}:\n        loss = {loss}\n        loss.backward()\n"
 
 
+def epochs(start):
+    """Validation leaves the model in evaluation mode."""
+    return f"""
+def freeze(layer):
+    if isinstance(layer, nn.BatchNorm1d):
+        layer.eval()
+for epoch in range(1):
+    model.train()
+    {start}
+    for x, labels in loader:
+        F.cross_entropy(model(x), labels).backward()
+    model.eval()
+"""
+
+
 MLP = "model = nn.Sequential(nn.Linear(8, 16), {}, nn.ReLU(), nn.Dropout(0.5), nn.Linear(16, 3))\n"
 CNN = "model = nn.Sequential(nn.Conv2d(3, 4, 3), {}, nn.ReLU(), nn.Dropout2d(), nn.Flatten(), nn.Linear(144, 3))\n"
 # On a GPU the number of rows chooses the kernel, and with it the order in which products are added up.
@@ -47,7 +62,9 @@ MEAN = loop("model(x, labels).mean()")
 TABLE = "self.table, self.head = nn.Embedding(30, 8), nn.Linear(8, 30)"
 TOKEN_LOSS = with_loss("return F.cross_entropy(self.head(self.table(x)).transpose(1, 2), labels)", TABLE)
 TIME_FIRST = loop("F.cross_entropy(model(x.T).flatten(0, 1), x.T.flatten())", "texts")
+STEPS_FIRST = "self.head(self.table(x)).transpose(0, 1)"
 SUMMED = with_loss("return F.cross_entropy(self.b(x), labels, reduction='sum')")
+MEAN_INSIDE = with_loss("return F.cross_entropy(self.b(x), labels)")
 
 # A name, the cell, and the loader.
 QUIET = {
@@ -107,6 +124,20 @@ QUIET = {
         net("return self.a(x)") + loop("F.cross_entropy(model(x) @ model(x + 1).T, torch.arange(len(x)))"),
         "loader",
     ),
+    "sum divided by the number of gpus": (
+        MEAN_INSIDE + "n_gpu = 2\n" + loop("model(x, labels).sum() / n_gpu"),
+        "loader",
+    ),
+    "sum divided by the rows of all gpus": (
+        SUMMED + "cfg = {'num_gpus': 2}\n" + loop("model(x, labels).sum() / (8 * cfg['num_gpus'])"),
+        "loader",
+    ),
+    "batch norm frozen in each epoch": (MLP.format("nn.BatchNorm1d(16)") + epochs("model.apply(freeze)"), "loader"),
+    "only the head in training mode": (
+        MLP.format("nn.BatchNorm1d(16)") + epochs("model.eval(); model[-1].train()"),
+        "loader",
+    ),
+    "weights clamped in place": (net("self.b.weight.data.clamp_(-0.1, 0.1); return self.b(x)"), "loader"),
     "cache": (net("self.seen = self.a(x); return self.b(self.seen)"), "loader"),
 }
 
@@ -115,6 +146,17 @@ DIFFERENT = {
     "batch norm": (CNN.format("nn.BatchNorm2d(4)"), "images", {"statistic-per-gpu": "model[1]"}),
     "batch norm in bfloat16": (
         MLP.format("nn.BatchNorm1d(16)") + "model.bfloat16()\n" + loop("F.cross_entropy(model(x.bfloat16()), labels)"),
+        "loader",
+        {"statistic-per-gpu": "model[1]"},
+    ),
+    "batch norm in bfloat16, whose many values look alike when sorted": (
+        "model = nn.Sequential(nn.Linear(32, 512), nn.BatchNorm1d(512), nn.Linear(512, 3)).bfloat16()\n"
+        "wide = DataLoader(TensorDataset(torch.randn(256, 32).bfloat16(), y.repeat(8)), 256)",
+        "wide",
+        {"statistic-per-gpu": "model[1]"},
+    ),
+    "batch norm frozen, and then trained again": (
+        MLP.format("nn.BatchNorm1d(16)") + epochs("model.apply(freeze); model.train()"),
         "loader",
         {"statistic-per-gpu": "model[1]"},
     ),
@@ -190,6 +232,29 @@ DIFFERENT = {
         "loader",
         {"mean-losses-summed": "Net"},
     ),
+    "means summed, through `forward` and a counter from 1": (
+        MEAN_INSIDE
+        + "def train():\n    for n, (x, labels) in enumerate(loader, 1):\n"
+        + "        (model.forward(x, labels).sum() / n).backward()",
+        "loader",
+        {"mean-losses-summed": "Net"},
+    ),
+    "sums averaged, in a loop that reads the number of gpus": (
+        SUMMED + "cfg = {'num_gpus': 2}\n" + loop("model(x, labels).mean() + 0 * cfg['num_gpus']"),
+        "loader",
+        {"summed-loss-averaged": "Net"},
+    ),
+    "time first output, no loss": (net(f"return {STEPS_FIRST}", TABLE), "texts", {"time-first-output": None}),
+    "flattened time first": (
+        net(f"return {STEPS_FIRST}.flatten(0, 1)", TABLE) + loop("F.cross_entropy(model(x), x.T.flatten())", "texts"),
+        "texts",
+        {"rows-in-another-order": None},
+    ),
+    "sorted and not sorted back, no loss": (
+        net("return self.a(x[x[:, 0].argsort()])") + "bare = DataLoader(X, 16)",
+        "bare",
+        {"rows-in-another-order": None},
+    ),
     "time first gru": (
         net("return self.head(self.rnn(self.table(x))[0])", TABLE, "self.rnn = nn.GRU(8, 8)") + TIME_FIRST,
         "texts",
@@ -220,6 +285,21 @@ DIFFERENT = {
         net("self.centre.lerp_(x.mean(0), 0.1); return self.b(x)", "self.register_buffer('centre', torch.zeros(8))"),
         "loader",
         {"state-set-on-replica": "Net"},
+    ),
+    "weight replaced": (
+        net("self.b.weight.data = self.b.weight.data.renorm(2, 0, 0.1); return self.b(x)"),
+        "loader",
+        {"state-set-on-replica": "b"},
+    ),
+    "running centre in a weight": (
+        net("out = self.b(x - self.a.bias); self.a.bias.data.lerp_(x.mean(0), 0.1); return out"),
+        "loader",
+        {"state-set-on-replica": "a"},
+    ),
+    "unknown in backward, beside an unused state": (
+        net("h = self.a(x); h.register_hook(lambda g: g / g.norm()); return self.b(h), h[None]"),
+        "loader",
+        {"unknown-difference": "a"},
     ),
     "two reasons": (
         with_loss(

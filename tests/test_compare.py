@@ -9,7 +9,7 @@ from nbguard.render.html import as_html
 from nbguard.render.markdown import as_markdown
 from nbguard.watch.comparing import speed
 from tests import real_gpus, traces
-from tests.compare_samples import DIFFERENT, MEAN, MLP, QUIET, START, SUMMED, TRAINER, loop, net, with_loss
+from tests.compare_samples import DIFFERENT, MEAN, MEAN_INSIDE, MLP, QUIET, START, SUMMED, TRAINER, loop, net, with_loss
 from tests.harness import Session, in_new_process, in_own_kernel
 
 WRAP = "model = nn.DataParallel(model.cuda())"
@@ -260,11 +260,58 @@ def test_what_is_no_difference_or_cannot_be_told_is_a_note(session):
         (one_gpu_loop, ["gpus-agree", "one-value-per-gpu"]),
         (QUIET["cache"][0], ["gpus-agree", "attribute-not-kept"]),
         (net("return self.b(x + x[torch.randperm(len(x))])"), ["not-compared"]),
+        (net("return self.b(self.norm(torch.randn_like(x)))", "self.norm = nn.BatchNorm1d(8)"), ["not-compared"]),
+        (net("return self.b(x)") + loop("model(x).sum() * np.random.default_rng().lognormal(0, 9)"), ["not-compared"]),
+        (net("return self.a(x)[:, :2, None] * torch.nan"), ["not-compared"]),
+        ("model = torch.jit.trace(nn.Linear(8, 3), X)", ["not-compared"]),
         ("model = nn.Linear(7, 3)", ["not-compared"]),
         ("model = nn.Linear(8, 3)\nloader = DataLoader(loader.dataset, 1)", ["not-compared"]),
     ):
         start_over(session, cell)
         assert (rules_of(compared(session)), session.findings) == (expected, []), cell
+
+
+@in_own_kernel()
+def test_outputs_are_not_called_the_same_where_one_comes_back_changed(session):
+    session.must(START + "bare = DataLoader(X, 16)")
+    for cell, loader, same in (
+        (*QUIET["lstm"], "loss and gradients"),
+        (net("return self.b(x), self.a(x).square().sum()"), "loader", "loss and gradients"),
+        (net("return self.a(x), torch.arange(len(x))"), "bare", "`output[0]`"),
+    ):
+        start_over(session, cell)
+        [finding] = compared(session, f"model {loader}").findings
+        assert finding.title == f"2 GPUs give the same {same} as one" and "`output[1]" in finding.cause
+
+
+@in_own_kernel(gpus=2)
+def test_a_wrapper_that_gathers_on_another_dimension_is_left_to_do_so(session):
+    session.must(START + DIFFERENT["time first output, no loss"][0] + WRAP)
+    session.must("model.gather = lambda outputs, device: nn.parallel.gather(outputs, device, 1)")
+    assert rules_of(compared(session, "model texts")) == ["gpus-agree"]
+
+
+@in_own_kernel()
+def test_a_batch_that_leaves_a_gpu_without_rows_is_no_difference(session):
+    session.must(START + "six, bare = DataLoader(loader.dataset, 6), DataLoader(X, 6)")
+    for cell, loader in ((MEAN_INSIDE + loop("model(x, labels)"), "six"), (net("return self.b(x).mean()"), "bare")):
+        start_over(session, cell)
+        finding = compared(session, f"model {loader} --gpus 4").findings[0]
+        assert (finding.rule, finding.facts["split"], session.findings) == ("gpus-agree", [2, 2, 2], [])
+
+
+@in_own_kernel(gpus=2)
+def test_bfloat16_autocast_is_lost_in_the_replicas_unless_forward_sets_it(session):
+    session.must(START)
+    cast = "torch.autocast('cuda', torch.{})"
+    for inside, outside, rule in (
+        ("self.b", "bfloat16", "autocast-lost-in-replicas"),
+        ("self.b", "float16", "gpus-agree"),
+        (f"{cast.format('bfloat16')}(self.b.__call__)", "bfloat16", "gpus-agree"),
+    ):
+        step = loop(f"F.cross_entropy({cast.format(outside)}(model)(x).float(), labels)")
+        start_over(session, net(f"return {inside}(x)") + on_gpus(step) + WRAP)
+        assert rules_of(compared(session)) == [rule], (inside, outside)
 
 
 def test_a_batch_that_one_gpu_cannot_hold_is_halved():

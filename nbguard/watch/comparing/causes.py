@@ -92,7 +92,7 @@ class _Trace:
                 continue
             if key[1] in _PAIRING:
                 return self._cause("negatives", key)
-            if pieces.whole.dtype.is_floating_point and (pieces.gap(in_any_order=True) or 0.0) > least:
+            if pieces.whole.dtype.is_floating_point and not pieces.has_same_rows(least):
                 kind: Kind = (
                     "statistic" if key[1] in _NORMALISING else "time-first" if key[1] in _SEQUENCES else "unknown"
                 )

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 STEP_SECONDS = 600.0  # the user has asked, and may be waiting for a large model on a CPU
 _LEAST_GAP, _LEAST_GRADIENT_GAP = 1e-4, 1e-3
+_WIDEST_ROUNDING = 0.25
 _MARGIN = 3  # over what an error in the last bit of every layer does
 
 
@@ -114,17 +115,11 @@ class Comparison:
         return all(gap > _MARGIN * (by_rounding(control) or 0.0) for control in self._controls())
 
     def _rows_differ(self, pieces: Pieces, in_control: Callable[[Run], Value | None]) -> bool:
-        """The same rows in another order, as when time and batch are flattened together, are no difference."""
-
         def by_rounding(control: Run) -> float | None:
             rounded = in_control(control)
             return Pieces(pieces.whole, [rounded]).gap() if rounded else None
 
-        return (
-            pieces.has_rows
-            and self._is_real(pieces.gap(), self.least_gap, by_rounding)
-            and (pieces.gap(in_any_order=True) or 0.0) > self.least_gap
-        )
+        return pieces.has_rows and self._is_real(pieces.gap(), self.least_gap, by_rounding)
 
     def pieces(self, call: int, key: Key | None) -> Pieces | None:
         """None unless every GPU did this as often as the one did, which a loop over the rows does not."""
@@ -136,14 +131,14 @@ class Comparison:
         return Pieces(whole.events[key].value, [lane.events[key].value for lane in lanes])
 
     def parts_at(self, call: int, key: Key) -> bool:
-        """Whether a value that has a row for each row differs."""
+        """Whether a value that has a row for each row differs. Inside the model, their order is free."""
 
         def in_control(control: Run) -> Value | None:
             event = control.calls[call][0].events.get(key) if call < len(control.calls) else None
             return event.value if event else None
 
         pieces = self.pieces(call, key)
-        return pieces is not None and self._rows_differ(pieces, in_control)
+        return pieces is not None and self._rows_differ(pieces, in_control) and not pieces.has_same_rows(self.least_gap)
 
     # Outputs, loss and gradients
 
@@ -157,17 +152,54 @@ class Comparison:
         ]
 
     def output_differs(self, output: Output) -> bool:
-        """Where the loss is known, it alone judges the outputs that have no rows."""
-
-        def in_control(control: Run) -> Value | None:
-            return control.calls[output.call][0].outputs.get(output.keys) if output.call < len(control.calls) else None
-
+        """In its values, wherever they stand. Where the loss is known, it alone judges outputs that have no rows."""
         pieces = output.pieces
         if pieces.has_rows:
-            return pieces.whole.dtype.is_floating_point and self._rows_differ(pieces, in_control)
+            is_float = pieces.whole.dtype.is_floating_point
+            return is_float and self._has_moved(output) and not pieces.has_same_rows(self.least_gap)
         if self.whole.loss is not None or pieces.numbers:
             return False
         return (gap := pieces.gap()) is None or gap > 10 * self.least_gap
+
+    def _has_moved(self, output: Output) -> bool:
+        def in_control(control: Run) -> Value | None:
+            return control.calls[output.call][0].outputs.get(output.keys) if output.call < len(control.calls) else None
+
+        return self._rows_differ(output.pieces, in_control)
+
+    def is_misjoined(self, output: Output) -> bool:
+        return output.pieces.has_rows and output.pieces.row_dims != (self.split.dim,)
+
+    def is_reordered(self, output: Output) -> bool:
+        return self._has_moved(output) and output.pieces.has_same_rows(self.least_gap)
+
+    def comes_back_changed(self, output: Output) -> bool:
+        """Whether the gather gives something else than one GPU does. A loss for each GPU is to be expected."""
+        pieces = output.pieces
+        if self.subject.has_own_gather:
+            return False
+        if pieces.has_rows:
+            return self.is_misjoined(output) or self._has_moved(output)
+        return not pieces.numbers or not self.calls[output.call][0].slopes.get(output.keys)
+
+    @property
+    def is_result_out_of_place(self) -> bool:
+        """Without a loss to say which outputs matter, the first is taken for the model's result."""
+        first = self.outputs[:1] if self.whole.loss is None and not self.subject.has_own_gather else []
+        return any(self.is_misjoined(output) or self.is_reordered(output) for output in first)
+
+    @property
+    def is_loss_random(self) -> bool:
+        """Whether the losses are apart, and those of two runs on one GPU are too."""
+        least = self.least_gap
+        return (self.loss_gap or 0.0) > least and (self._loss_gap(self.run(gpus=1)) or 0.0) > least
+
+    @property
+    def is_too_noisy(self) -> bool:
+        """Whether a gap too wide for any rounding counts as none, since two runs on one GPU are as far apart."""
+        plain = (out for out in self.outputs if out.pieces.has_rows and out.pieces.whole.dtype.is_floating_point)
+        gaps = [self.loss_gap, *(out.pieces.gap() for out in plain if not self._has_moved(out))]
+        return any((gap or 0.0) > min(100 * self.least_gap, _WIDEST_ROUNDING) for gap in gaps)
 
     @cached_property
     def do_outputs_differ(self) -> bool:
@@ -205,4 +237,6 @@ class Comparison:
     @property
     def differs(self) -> bool:
         has_failed = bool(self.split.error) or (self.whole.loss is not None and self.split.loss is None)
-        return has_failed or self.do_outputs_differ or self.do_gradients_differ or self.does_loss_differ
+        if has_failed or self.is_result_out_of_place:
+            return True
+        return self.do_outputs_differ or self.do_gradients_differ or self.does_loss_differ

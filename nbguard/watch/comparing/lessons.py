@@ -54,6 +54,14 @@ Each GPU returns a mean, and the means are then added up.
 
 The loss and its gradients are too large by the number of GPUs. SGD takes larger steps, gradient clipping bites sooner,
 and the logged loss cannot be compared with one GPU's. Join means with `.mean()`.""",
+    "rows-in-another-order": """\
+DataParallel puts the first GPU's output ahead of the second's, whatever order `forward` gave its rows.
+
+That is one GPU's order only if `forward` keeps the rows in the order of the batch. If it flattens time × batch with
+time first, or sorts the rows by length and does not sort them back, each GPU does so to its own share. The joined
+output has the right shape and the right values, but they no longer line up with the labels.
+
+Return the output batch-first and in the batch's order, and flatten or sort it after the call.""",
     "second-gpu-speed": """\
 A second GPU pays only if a share of the batch takes longer than DataParallel's own work.
 

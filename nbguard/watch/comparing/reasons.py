@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+import torch
 from torch import nn
 
 from nbguard.integrations.modules import is_batch_norm, own_buffers, own_weights
@@ -16,12 +17,16 @@ from nbguard.report.wording import code
 from nbguard.source.sites import Site
 from nbguard.watch.comparing import causes, wrapper_patches
 from nbguard.watch.comparing.causes import Cause, in_proportion
-from nbguard.watch.comparing.comparison import Comparison
+from nbguard.watch.comparing.comparison import CannotCompare, Comparison
 from nbguard.watch.comparing.recording import Key
 from nbguard.watch.comparing.remedies import Remedies
 from nbguard.watch.comparing.state import Name, is_same
 from nbguard.watch.comparing.wording import Wording
 
+NOT_REPEATABLE = (
+    "Two runs on one GPU already differ, so a difference on several would prove nothing. Look for random numbers "
+    "from a generator that has no seed"
+)
 _MOST_ROUNDS = 4
 _CLEAR_GAP = 1e-2
 
@@ -30,7 +35,7 @@ _CLEAR_GAP = 1e-2
 class Reasons:
     comparison: Comparison
     findings: list[Finding] = field(default_factory=list)
-    first_module: str | None = None  # at which the two runs part
+    first_module: str | None = None  # at which the two runs first differ
     first_gap: float | None = None
     random_module: str | None = None  # one whose random numbers could not be held equal
     harmless_state: list[Name] = field(default_factory=list)
@@ -51,6 +56,15 @@ class Reasons:
             is_open &= not self._lost_state(left, is_open)
         if is_open and left is not None and not left.split.error:
             self._last_resort(left)
+        if self._loses_autocast():
+            self._add(self.words.lost_autocast())
+
+    def _loses_autocast(self) -> bool:
+        """The other runs keep the caller's precision, so that its rounding hides no other reason."""
+        comparison = self.comparison
+        if comparison.split.autocast is not torch.bfloat16 or comparison.split.error:
+            return False
+        return torch.float16 in comparison.run(as_in_threads=True).dtypes - comparison.split.dtypes
 
     def _add(self, finding: Finding, module: str | None = None) -> None:
         self.first_module = module if self.first_module is None else self.first_module
@@ -188,7 +202,7 @@ class Reasons:
         means, sums = ([term for term in terms if term.kind == kind] for kind in ("mean", "sum"))
         factor = self.subject.gpus if self.subject.trainer is not None else gpus
         multiplied = [term for term in means if math.isclose(sum(term.weights), factor, rel_tol=0.05)]
-        unequal = [term for term in means if term.counts and not in_proportion(term.counts, term.weights)]
+        unequal = [term for term in means if len(set(term.counts)) > 1 and not in_proportion(term.counts, term.weights)]
         averaged = [term for term in sums if math.isclose(sum(term.weights), 1, rel_tol=0.2)]
         found = [
             *((words.multiplied(term), term) for term in multiplied[:1]),
@@ -198,33 +212,46 @@ class Reasons:
         patches = Remedies(left).for_loss(terms, is_multiplied=bool(multiplied)) if found else ()
         for number, (finding, term) in enumerate(found):
             if patches:
-                advice = "The patch above mends this too." if number else None
+                advice = "The patch above fixes this too." if number else None
                 finding = replace(finding, patches=() if number else patches, advice=advice)
             self._add(finding, term.module)
 
     def _last_resort(self, left: Comparison) -> None:
         """No module, output or term of the loss explains what is left."""
         whole, split, remedies = left.whole, left.split, Remedies(left)
-        misjoined = [out for out in left.outputs if out.pieces.has_rows and out.pieces.row_dims != (self._dim,)]
         is_multiplied = math.isclose(split.gradient_norm, self.subject.gpus * whole.gradient_norm, rel_tol=0.01)
         if self.random_module is not None:
             return
         if self.subject.trainer is not None and is_multiplied and whole.gradient_norm:
             patches = remedies.for_loss([], is_multiplied=True)
             self._add(replace(self.words.multiplied(None), patches=patches, advice=None))
-        elif misjoined:
-            self._add(self.words.wrong_gather(misjoined[0], self._dim))
+        elif out_of_place := self._out_of_place(left):
+            self._add(out_of_place)
         elif left.do_outputs_differ or left.does_loss_differ or not _may_be_a_flip(left):
+            if left.is_loss_random:
+                if not self.findings:
+                    raise CannotCompare(NOT_REPEATABLE)
+                self.is_complete = False
+                return
             cause = Cause("unknown", "") if left.do_outputs_differ else None
             self._add(self._shared_argument() or Wording(left).unknown(cause))
         else:
             self.are_gradients_in_doubt = (left.gradient_gap or 0.0) > _CLEAR_GAP
 
+    def _out_of_place(self, comparison: Comparison) -> Finding | None:
+        """An output that a loss does not use, such as a recurrent state, explains no difference in its gradients."""
+        is_harmless = comparison.loss_gap is not None and not comparison.does_loss_differ
+        for output in () if is_harmless else comparison.outputs:
+            if comparison.is_misjoined(output):
+                return self.words.wrong_gather(output, comparison.split.dim)
+            if comparison.is_reordered(output):
+                return self.words.other_order(output)
+        return None
+
     def after_failure(self) -> Finding:
         """For a step that fails only on several GPUs, where no rule knows why."""
         outputs = self.comparison.outputs if self.comparison.have_replicas_returned else []
-        misjoined = [out for out in outputs if out.pieces.has_rows and out.pieces.row_dims != (self._dim,)]
-        if misjoined:
+        if misjoined := list(filter(self.comparison.is_misjoined, outputs)):
             return self.words.wrong_gather(misjoined[0], self._dim)
         return (self._shared_argument() if self.comparison.calls else None) or self.words.failure()
 
@@ -256,7 +283,7 @@ class Reasons:
         self.harmless_state = [name for name in lost if name not in names]
         if names:
             site = next(iter(read.values()), None)
-            consequence = f"So {code(site.text)} gives what it was before the step." if site else ""
+            consequence = f"So {code(site.text)} still has its value from before the step." if site else ""
             finding = replace(self.words.lost_state(names, consequence), location=site.location if site else None)
             remedies, spelled = Remedies(left or comparison), list(map(self.words.attribute, names))
             patches = remedies.first_tried(wrapper_patches.keeping_state(comparison, names, spelled), names)

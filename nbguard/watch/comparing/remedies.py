@@ -19,8 +19,8 @@ from nbguard.report.model import NOT_TRIED
 from nbguard.report.wording import code, counted
 from nbguard.watch.comparing.causes import Cause, in_proportion
 from nbguard.watch.comparing.comparison import Comparison
+from nbguard.watch.comparing.own_loops import own_loops
 from nbguard.watch.comparing.state import Name, is_same
-from nbguard.watch.comparing.steps import own_loops
 
 _SAME = "The loss and the gradients are those of one GPU with the same batch."
 _FOR_TRAINER = '''\

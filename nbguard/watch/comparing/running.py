@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from nbguard import trial
 from nbguard.integrations.data_parallel import data_parallel_on
+from nbguard.integrations.modules import own_weights
 from nbguard.integrations.simulated_data_parallel import SimulatedDataParallel
 from nbguard.live.kinds import unwrapped
 from nbguard.live.nested import Keys, map_tensors, tensors
@@ -19,7 +20,7 @@ from nbguard.trial.randomness import HeldRandomness
 from nbguard.trial.running import replace
 from nbguard.trial.tensors import plain_tensors
 from nbguard.watch.comparing.recording import OUTPUT_DEPTH, Lane, Operations
-from nbguard.watch.comparing.state import State, StateWatch
+from nbguard.watch.comparing.state import Name, State, StateWatch
 from nbguard.watch.comparing.steps import Step, has_gpus, with_tensors
 from nbguard.watch.comparing.values import Value
 from nbguard.watch.sizing.plain_loop import Loss
@@ -45,6 +46,8 @@ class Plan:
     bad_rounding: int = 0  # from 1 on, a way to put each layer's output off in its last bit
     traces: bool = False
     focus: str | None = None
+    written: frozenset[Name] = frozenset()  # weights that `forward` changes, of which each replica needs its own
+    as_in_threads: bool = False  # DataParallel's, which are told that autocast is on, but not to which type
     is_second_step: bool = False
     patch: tuple[str, dict[str, Any]] | None = None  # code to run first, and its variables
 
@@ -60,6 +63,9 @@ class Run:
     error: str | None = None
     is_out_of_memory: bool = False
     is_simulated: bool = True
+    dim: int = 0  # on which the batch was cut
+    autocast: torch.dtype | None = None  # around the replicas
+    dtypes: set[torch.dtype] = field(default_factory=set)  # of the layers' outputs
     epsilon: float = 0.0  # of the coarsest type that the model computes in
     randomness: HeldRandomness = field(default_factory=HeldRandomness)
 
@@ -116,7 +122,8 @@ class Splitter:
         return _changed(output, self._mean) if self.averages else output
 
     def _mean(self, _: Keys, output: Tensor) -> Tensor:
-        return output.mean() if output.shape == (self.gpus,) and output.is_floating_point() else output
+        is_one_for_each = output.dim() == 1 and len(output) <= self.gpus  # a small batch leaves some GPUs out
+        return output.mean() if is_one_for_each and output.is_floating_point() else output
 
     def prepare(self, wrapper: "nn.DataParallel[Any]") -> None:
         """A wrapper of the user's keeps its own ways to scatter and gather, as far as it has the GPUs."""
@@ -160,7 +167,7 @@ class _Runner(Splitter):
         self.step = step
         self.plan, self.run = plan, Run(randomness=HeldRandomness(plan.varies), is_simulated=self.is_simulated)
         self._lane: Lane | None = None
-        self._dim, self._is_in_backward = 0, False
+        self._is_in_backward = False
         self._replica_names: dict[int, str] = {}
 
     def run_step(self, batch: Any) -> Run:
@@ -180,17 +187,30 @@ class _Runner(Splitter):
 
     def prepare(self, wrapper: "nn.DataParallel[Any]") -> None:
         super().prepare(wrapper)
-        self._dim = wrapper.dim = wrapper.dim if self.plan.dim is None else self.plan.dim
+        self.run.dim = wrapper.dim = wrapper.dim if self.plan.dim is None else self.plan.dim
 
     def _apply_in_turn(self, apply: Callable[..., Any], wrapper: Any, replicas: Any, inputs: Any, keywords: Any) -> Any:
         if self._lane is not None or wrapper not in self._prepared:  # another model's, such as a teacher's
             return apply(wrapper, replicas, inputs, keywords)
         self.run.calls.append([])
         outputs = []
+        self.run.autocast = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
+        for replica in replicas[1:] if self.is_simulated else ():
+            self._copy_written(wrapper.module, replica)
         for replica, gpu, args, kwargs in zip(replicas, wrapper.device_ids, inputs, keywords, strict=False):
-            with contextlib.nullcontext() if self.is_simulated else torch.cuda.device(gpu):
+            with (
+                contextlib.nullcontext() if self.is_simulated else torch.cuda.device(gpu),
+                torch.autocast("cuda", torch.float16) if self.plan.as_in_threads else contextlib.nullcontext(),
+            ):
                 outputs.append(self._run_lane(wrapper.module, replica, args, kwargs))
         return outputs
+
+    def _copy_written(self, root: nn.Module, replica: nn.Module) -> None:
+        """To save memory, simulated replicas share their other weights with the original."""
+        for path, layer in replica.named_modules(prefix=self.names[id(root)]) if self.plan.written else ():
+            for name, weight in own_weights(layer).items():
+                if (path, name) in self.plan.written:
+                    setattr(layer, name, weight.clone())
 
     def call(self, call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_in_backward:  # checkpointing runs a layer again
@@ -207,7 +227,7 @@ class _Runner(Splitter):
     def _run_lane(self, root: nn.Module, replica: nn.Module, args: Any, kwargs: Any) -> Any:
         prefix, given = self.names[id(root)], _named_inputs(args, kwargs)
         self._replica_names = {id(layer): path for path, layer in replica.named_modules(prefix=prefix)}
-        lane = Lane(next((one.shape[self._dim] for one in given.values() if one.dim() > self._dim), 0))
+        lane = Lane(next((one.shape[self.run.dim] for one in given.values() if one.dim() > self.run.dim), 0))
         with plain_tensors():
             small = {keys: one for keys, one in given.items() if not one.is_nested and one.numel() <= _LARGEST_INPUT}
             lane.inputs = {keys: one.detach().to("cpu", copy=True) for keys, one in small.items()}
@@ -230,11 +250,13 @@ class _Runner(Splitter):
         lane.note(path, "in", [args, kwargs])
         lane.running.append(path)
         if path in self.plan.in_shares and self.gpus == 1 and len(self.run.calls) <= len(self.plan.shares):
-            output = _in_shares(call, args, kwargs, self.plan.shares[len(self.run.calls) - 1], self._dim)
+            output = _in_shares(call, args, kwargs, self.plan.shares[len(self.run.calls) - 1], self.run.dim)
         else:
             output = call(*args, **kwargs)
         epsilon = max(map(_epsilon, tensors(output).values()), default=0.0)
         self.run.epsilon = max(self.run.epsilon, epsilon)
+        with plain_tensors():
+            self.run.dtypes.update(tensor.dtype for tensor in tensors(output).values())
         if self.plan.bad_rounding and next(layer.children(), None) is None:
             output = map_tensors(partial(_badly_rounded, self.plan.bad_rounding), output)
         lane.note(path, "out", output)

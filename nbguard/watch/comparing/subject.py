@@ -63,6 +63,12 @@ class Subject:
         return self.setup.model if isinstance(self.setup.model, nn.DataParallel) else None
 
     @property
+    def has_own_gather(self) -> bool:
+        """Then the replicas' outputs do not tell what the loop gets."""
+        wrapper = self.wrapper
+        return wrapper is not None and ("gather" in vars(wrapper) or type(wrapper).gather is not nn.DataParallel.gather)
+
+    @property
     def uses_the_gpus(self) -> bool:
         """Whether the user's own run is on that many, and so can be patched where it is split."""
         in_use = len(self.wrapper.device_ids) if self.wrapper else self.trainer.args.n_gpu if self.trainer else 0

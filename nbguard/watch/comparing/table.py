@@ -31,7 +31,7 @@ def table_of(reasons: Reasons) -> tuple[Grid, dict[str, Any]]:
 
     shares = comparison.shares[0]
     add(
-        "size of the cut" if reasons.is_cut_wrongly else "rows",
+        "split dimension" if reasons.is_cut_wrongly else "rows",
         f"{sum(shares):,}",
         _joined([f"{rows:,}" for rows in shares], " + "),
         "",
@@ -54,8 +54,9 @@ def table_of(reasons: Reasons) -> tuple[Grid, dict[str, Any]]:
             )
         else:
             parts = _joined([_shape(part) for part in pieces.parts], " + ")
-            gap = "other shape" if pieces.gap() is None and not pieces.has_rows else pieces.gap()
-            differs = comparison.output_differs(output) or (not pieces.has_rows and gap != 0 and is_real)
+            is_reshaped = comparison.is_misjoined(output) or (pieces.gap() is None and not pieces.has_rows)
+            gap = "other shape" if is_reshaped and not reasons.is_cut_wrongly else pieces.gap()
+            differs = comparison.comes_back_changed(output) and gap != 0
             add(name, Shape(pieces.whole.shape), parts, gap, differs)
     facts: dict[str, Any] = {
         "gpus": subject.gpus,

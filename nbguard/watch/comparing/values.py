@@ -10,6 +10,7 @@ from torch import Tensor
 from nbguard.trial.tensors import plain_tensors
 
 _WIDEST = 4096  # entries kept of dimension 1
+_MOST_MATCHED = 32  # rows that are looked for among the others
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,21 +76,40 @@ class Pieces:
     def is_square(self) -> bool:
         return len(self.row_dims or ()) > 1
 
-    def gap(self, *, in_any_order: bool = False) -> float | None:
+    def gap(self) -> float | None:
         """How far the joined rows, or each GPU's copy, are from the whole. None where that cannot be told."""
-        dims, whole = self.row_dims, self.whole.sample
-        parts = [part.sample for part in self.parts if part.sample is not None]
-        if dims is None or len(dims) > 1 or whole is None or len(parts) < len(self.parts):
+        if self.has_rows:
+            return distance(*both) if (both := self._rows()) else None
+        whole, parts = self.whole.sample, [part.sample for part in self.parts if part.sample is not None]
+        if self.row_dims != () or whole is None or len(parts) < len(self.parts):
             return None
-        if not dims:
-            return max(distance(whole, part) for part in parts)
+        return max(distance(whole, part) for part in parts)
+
+    def has_same_rows(self, tolerance: float) -> bool:
+        """In any order, as when time and batch are flattened together.
+
+        Sorted values alone cannot show that: many of them lie close together whatever has happened to each.
+        """
+        if (both := self._rows()) is None or distance(*(one.flatten().sort().values for one in both)) > tolerance:
+            return False
+        whole, joined = (one.nan_to_num(0, 0, 0) for one in both)
+        chosen = whole[:: math.ceil(len(whole) / _MOST_MATCHED) or 1]
+        nearest = joined[torch.cdist(chosen.double(), joined.double()).argmin(1)] if whole.numel() else chosen
+        return distance(chosen, nearest) <= max(tolerance, distance(*both) / 4)
+
+    def _rows(self) -> tuple[Tensor, Tensor] | None:
+        """The whole and the joined parts, each as a matrix."""
+        whole, parts = self.whole.sample, [part.sample for part in self.parts if part.sample is not None]
+        if not self.has_rows or whole is None or len(parts) < len(self.parts):
+            return None
+        [dim] = self.row_dims or ()
         try:
-            joined = torch.cat(parts, dims[0])
+            joined = torch.cat(parts, dim)
         except (RuntimeError, IndexError):  # the rows are on a dimension that was thinned out
             return None
-        if joined.shape != whole.shape or (dims[0] > 1 and whole.shape != self.whole.shape):
+        if joined.shape != whole.shape or (dim > 1 and whole.shape != self.whole.shape):
             return None
-        return distance(*(one.flatten().sort().values if in_any_order else one for one in (whole, joined)))
+        return whole.movedim(dim, 0)[..., None].flatten(1), joined.movedim(dim, 0)[..., None].flatten(1)
 
 
 def distance(one: Tensor, other: Tensor) -> float:

@@ -4,23 +4,29 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+import torch
 from torch import nn
 
 from nbguard.integrations.hugging_face import trainer_memory
+from nbguard.integrations.modules import is_batch_norm, own_weights
 from nbguard.report import Coverage, Finding
 from nbguard.report.wording import agreeing, code, counted, listed, summed
 from nbguard.watch.comparing import speed, steps
 from nbguard.watch.comparing.comparison import CannotCompare, Comparison, required
 from nbguard.watch.comparing.lessons import LESSONS
-from nbguard.watch.comparing.reasons import Reasons
+from nbguard.watch.comparing.own_loops import own_loops
+from nbguard.watch.comparing.reasons import NOT_REPEATABLE, Reasons
 from nbguard.watch.comparing.running import Plan
 from nbguard.watch.comparing.subject import Batch, Subject
 from nbguard.watch.comparing.table import table_of
+from nbguard.watch.comparing.values import distance
+from nbguard.watch.comparing.wording import output_name
 from nbguard.watch.forecast import Examine
 from nbguard.watch.preflight.checks import Preflight
 from nbguard.watch.sizing.plain_loop import Loss
 
 _MOST_RANDOM_MODULES = 3
+_EQUAL_ROWS = 1e-6
 
 
 def verdict(subject: Subject, examine: Examine) -> tuple[list[Finding], Coverage]:
@@ -68,8 +74,10 @@ def _on_one_gpu(subject: Subject) -> tuple[Comparison, str | None]:
     setup, unusable = subject.setup, None
     if any(map(nn.parameter.is_lazy, subject.model.parameters())):
         raise CannotCompare("The model has lazy layers, which get their sizes from a batch. Call it on one first")
+    if isinstance(subject.model, torch.jit.ScriptModule):
+        raise CannotCompare("The model is TorchScript, whose layers cannot be watched. Compare the original model")
     batch = required(subject.first_batch(), "Loading a batch")
-    for step in steps.own_loops(setup.model, setup.loader, setup.notebook) if subject.trainer is None else ():
+    for step in own_loops(setup.model, setup.loader, setup.notebook) if subject.trainer is None else ():
         loop = f"the loop in {step.loop.location.place if step.loop else ''}"
         try:
             comparison = _fitting(subject, step, batch)
@@ -90,10 +98,15 @@ def _on_one_gpu(subject: Subject) -> tuple[Comparison, str | None]:
 
 
 def _on_several(comparison: Comparison) -> Comparison:
-    if not _has_finite_loss(comparison):
+    if not _has_finite_result(comparison):
         comparison = comparison.again(varies=True)
-        if not _has_finite_loss(comparison):
-            raise CannotCompare("On one GPU, the loss of this batch is already not finite")
+        if not _has_finite_result(comparison):
+            what = "the output" if comparison.whole.loss is None else "the loss"
+            raise CannotCompare(f"On one GPU, {what} of this batch is already not finite")
+    layer = comparison.subject.layer
+    if written := frozenset(name for name in comparison.whole.state if name[1] in own_weights(layer(name[0]))):
+        comparison = comparison.again(written=written)
+    comparison = _counting_gpus(comparison)
     is_for_one_gpu = comparison.subject.wrapper is None and comparison.step.loop is not None
     if comparison.split.error and comparison.have_replicas_returned and is_for_one_gpu:
         averaged = comparison.again(averages=True)
@@ -105,9 +118,25 @@ def _on_several(comparison: Comparison) -> Comparison:
     return comparison
 
 
-def _has_finite_loss(comparison: Comparison) -> bool:
-    loss = comparison.whole.loss
-    return not comparison.whole.error and (loss is None or math.isfinite(loss.number or 0.0))
+def _has_finite_result(comparison: Comparison) -> bool:
+    """The loss, or else some of the outputs. NaN on both sides would pass for agreement."""
+    whole = comparison.whole
+    if whole.error:
+        return False
+    if whole.loss:
+        return math.isfinite(whole.loss.number or 0.0)
+    samples = [value.sample for lanes in whole.calls for value in lanes[0].outputs.values()]
+    return not samples or any(sample is None or bool(sample.isfinite().any()) for sample in samples)
+
+
+def _counting_gpus(comparison: Comparison) -> Comparison:
+    """`loss.sum() / n_gpu` would divide by 1 on one GPU. But `batch_size * n_gpu` must stay this batch's size."""
+    step = comparison.step.counting_gpus
+    if step is None or not (comparison.split.error or comparison.does_loss_differ):
+        return comparison
+    other = replace(comparison, step=step)
+    gaps = [math.inf if one.loss_gap is None else one.loss_gap for one in (other, comparison)]
+    return other if gaps[0] < gaps[1] else comparison
 
 
 def _fitting(subject: Subject, step: steps.Step, batch: Batch) -> Comparison:
@@ -175,16 +204,21 @@ def _agreement(reasons: Reasons) -> Finding:
     if reasons.random_module is not None:
         name = code(reasons.subject.layer_name(reasons.random_module))
         cause = (
-            f"The results first part in {name}. The model draws random numbers there that cannot be held equal, such "
+            f"The results first differ in {name}. The model draws random numbers there that cannot be held equal, such "
             "as a permutation of the rows, so two runs on one GPU differ too."
         )
         return _note(
             "not-compared", f"randomness in {name} hides any difference", cause, "Switch that off, and compare again."
         )
-    what = "outputs, loss and gradients" if comparison.whole.loss else "outputs"
-    cause = f"The rows are split {summed(comparison.shares[0])}, and nothing differs by more than rounding explains."
-    if reasons.are_gradients_in_doubt:
-        what = "outputs and loss"
+    if comparison.is_too_noisy or comparison.is_loss_random:
+        raise CannotCompare(NOT_REPEATABLE)
+    if (path := _batch_norm_of_equal_rows(comparison)) is not None:
+        raise CannotCompare(
+            f"The rows that reach the BatchNorm {code(reasons.subject.layer_name(path))} differ only by noise that the "
+            "model draws. With that held at one value, each GPU's statistics look like the whole batch's. In training "
+            "they will not"
+        )
+    same, cause = _what_agrees(reasons)
     if not any(weight.requires_grad for weight in reasons.subject.model.parameters()):
         cause += " No weight of the model is being trained, so neither the loss nor the gradients were compared."
     elif comparison.whole.loss is None:
@@ -195,7 +229,35 @@ def _agreement(reasons: Reasons) -> Finding:
             f" Trainer gives each GPU `per_device_train_batch_size` rows, so on {gpus} GPUs a batch has "
             f"{size * gpus:,} rows, not {size:,}, and an epoch has fewer steps."
         )
-    return _note("gpus-agree", f"{gpus} GPUs give the same {what} as one", cause)
+    return _note("gpus-agree", f"{gpus} GPUs give the same {listed(same)} as one", cause)
+
+
+def _what_agrees(reasons: Reasons) -> tuple[list[str], str]:
+    comparison, has_loss = reasons.comparison, reasons.comparison.whole.loss is not None
+    split = f"The rows are split {summed(comparison.shares[0])}"
+    same = ["loss"] * has_loss + ["gradients"] * (has_loss and not reasons.are_gradients_in_doubt)
+    names = {output: code(output_name(output.keys)) for output in comparison.outputs}
+    changed = list(dict.fromkeys(name for output, name in names.items() if comparison.comes_back_changed(output)))
+    if not changed:
+        return ["outputs", *same], f"{split}, and nothing differs by more than rounding explains."
+    if not (same := same or [name for name in dict.fromkeys(names.values()) if name not in changed][:3]):
+        raise CannotCompare("No loss is known, and no output of the model can be compared row by row")
+    return same, (
+        f"{split}. {listed(changed, most=3)} {agreeing(len(changed), 'comes', 'come')} back from the gather with "
+        f"another shape or other values{', which does not change this loss' * has_loss}. Nothing else differs by more "
+        "than rounding explains."
+    )
+
+
+def _batch_norm_of_equal_rows(comparison: Comparison) -> str | None:
+    whole = comparison.whole
+    events = (item for lanes in whole.calls for item in lanes[0].events.items() if whole.randomness.has_held)
+    for (path, side, *_), event in events:
+        if side == "in" and (path, "running_mean") in whole.state and is_batch_norm(comparison.subject.layer(path)):
+            rows = event.value.sample
+            if rows is not None and rows.any() and distance(rows, rows[:1].expand_as(rows)) <= _EQUAL_ROWS:
+                return path
+    return None
 
 
 # Coverage
@@ -205,7 +267,8 @@ def _checked(comparison: Comparison) -> Iterator[str]:
     whole, step, rows = comparison.whole, comparison.step, comparison.batch.rows
     how = "the Trainer's own training step"
     if step.loop:
-        how = f"your loop in {step.loop.location.place}, up to its `backward`"
+        first = "first " * (len(step.loop.calls("backward")) > 1)
+        how = f"your loop in {step.loop.location.place}, up to its {first}`backward`"
     elif whole.guess:
         how = _guess(whole.guess) if whole.loss else "a forward pass"
     cut = ", fewer than yours so that one GPU can hold them" * comparison.batch.was_cut
@@ -233,13 +296,15 @@ def _guess(loss: Loss) -> str:
 def _not_checked(reasons: Reasons, unusable_loop: str | None) -> Iterator[str]:
     comparison, subject = reasons.comparison, reasons.subject
     if subject.trainer is None and comparison.step.loop is None:
-        why = unusable_loop or "no cell that has run holds a loop that trains this model"
+        why = unusable_loop or "no loop was found that calls this model and then `loss.backward()`"
         what = "your own loop" if comparison.whole.loss else "the loss and the gradients, as no loss is known"
         yield f"{what}: {why}"
     if not reasons.is_complete or (reasons.findings and reasons.random_module is not None):
         yield "further reasons, which this one would hide"
     if reasons.are_gradients_in_doubt:
         yield "why the gradients differ: in this precision rounding can do that, by switching a ReLU on or off"
+    if not math.isfinite(comparison.whole.gradient_norm):
+        yield "some of the gradients, which are not finite on one GPU either"
     if comparison.split.is_simulated:
         yield f"tensors on the wrong device: the split was simulated, and the {subject.gpus} replicas ran on one"
     if subject.trainer is not None and trainer_memory.autocast_dtype(subject.trainer):

@@ -78,7 +78,7 @@ class Wording:
             return warning(
                 "statistic-per-gpu",
                 f"{kind} in {name} normalises each GPU's rows by themselves",
-                f"{self._split} The results first part at {self._described(cause.module)}, which takes its mean and "
+                f"{self._split} The results first differ at {self._described(cause.module)}, which takes its mean and "
                 f"variance from its own GPU's rows.{proof} Only the first GPU's running averages are kept. {weight}",
                 "For one GPU's statistics, train under DistributedDataParallel (`%nbguard ddp`) with "
                 "`nn.SyncBatchNorm.convert_sync_batchnorm(model)`; under DataParallel it does not synchronise. Or use "
@@ -116,8 +116,8 @@ class Wording:
             shapes = listed(dict.fromkeys(str(list(part.shape)) for part in pieces.parts))
             how = (
                 f"compares every row with the others. Its result is {list(pieces.whole.shape)} on one GPU, but "
-                f"{shapes} on each of {len(self.shares)}, so a row meets {max(self.shares) - 1:,} other rows "
-                f"in place of {rows - 1:,}. A contrastive loss then has fewer negatives, and an easier task."
+                f"{shapes} on each of {len(self.shares)}, so each row sees {max(self.shares) - 1:,} other rows "
+                f"instead of {rows - 1:,}. A contrastive loss then has fewer negatives, and an easier task."
             )
         else:
             how = "pairs each row with another, and finds that partner, or negative, only on the row's own GPU."
@@ -133,8 +133,8 @@ class Wording:
         return warning(
             "rows-read-as-positions",
             f"{self._name(cause.module)} reads the rows of the batch as one sequence",
-            f"{self._split} The results first part at {self._described(cause.module)}, which runs along the rows as if "
-            "they were steps in time. So the rows see each other, even on one GPU, and each GPU has other neighbours.",
+            f"{self._split} The results first differ at {self._described(cause.module)}, which runs along the rows "
+            "as if they were steps in time. So the rows see each other, even on one GPU, and the split changes which.",
             "Make the layer with `batch_first=True`, or transpose what it is given, and train a new model.",
             **self._at(cause),
         )
@@ -144,17 +144,17 @@ class Wording:
         advice = "Look there for anything that depends on the number of rows, on their order, or on another row."
         if cause is not None:
             operation = f", at its {code(cause.operation)}" if cause.operation else ""
-            where = f"The results first part in {self._described(cause.module)}{operation}."
+            where = f"The results first differ in {self._described(cause.module)}{operation}."
             return warning(
                 "unknown-difference",
-                f"the GPUs part from one GPU in {self._name(cause.module)}, for a reason that nbguard does not know",
+                f"several GPUs differ from one in {self._name(cause.module)}, for a reason that nbguard does not know",
                 f"{self._split} {where} Neither rounding nor dropout explains that.",
                 advice,
                 **self._at(cause),
             )
         if comparison.does_loss_differ or not comparison.do_gradients_differ:
             place, module = "in what is computed from the model's outputs", None
-            where = "No module gives other rows, so the results part after the gather, or in the gather itself."
+            where = "Every module gives the same values, so the difference arises when they are gathered, or later."
         else:
             squares = comparison.gradient_squares(comparison.split)
             largest = max(apart for apart, _ in squares.values())
@@ -166,7 +166,7 @@ class Wording:
                 "so the cause lies in its backward pass or in that of what follows it."
             )
             advice = "Look there for a hook or a custom `autograd.Function` that clips or normalises a gradient."
-        title = f"the GPUs part from one GPU {place}, for a reason that nbguard does not know"
+        title = f"several GPUs differ from one {place}, for a reason that nbguard does not know"
         return warning("unknown-difference", title, f"{self._split} {where}", advice, facts={"module": module})
 
     def failure(self) -> Finding:
@@ -236,7 +236,7 @@ class Wording:
             return warning(
                 "mean-losses-summed",
                 f"each GPU returns a mean, and adding them multiplies the loss by {gpus}",
-                f"{self._split} Each GPU's loss is already a mean{self._values(cause) if cause else ''}, and "
+                f"{self._split} Each GPU already takes the mean{self._values(cause) if cause else ''}. Then "
                 f"{self._joiner} adds them up. {effect}",
                 None,
                 manual_fix="Join the GPUs' losses with `.mean()`.",
@@ -302,6 +302,29 @@ class Wording:
             facts={"output": name, "batch_dimension": rows},
         )
 
+    def other_order(self, output: Output) -> Finding:
+        name = output_name(output.keys)
+        return warning(
+            "rows-in-another-order",
+            f"{code(name)} comes back with its rows in another order",
+            f"{self._split} Each GPU computes the right values, but `forward` sorts, reverses or flattens its own "
+            f"share of them. DataParallel joins the shares end to end, so the rows of {code(name)} are not where one "
+            "GPU puts them.",
+            "Return it with the batch on dimension 0 and in the batch's order, and rearrange it after the call.",
+            facts={"output": name},
+        )
+
+    def lost_autocast(self) -> Finding:
+        return warning(
+            "autocast-lost-in-replicas",
+            "mixed precision is float16, not bfloat16, inside the DataParallel replicas",
+            "`autocast` asks for `bfloat16`, and one GPU uses it. DataParallel runs each replica in a new thread, "
+            "where autocast falls back to `float16`, which overflows sooner. The rest of this comparison used "
+            "`bfloat16` on both sides.",
+            'Put the body of `forward` inside `with torch.autocast("cuda", dtype=torch.bfloat16):`.',
+            facts={"asked_for": "bfloat16", "in_replicas": "float16"},
+        )
+
     # State
 
     def attribute(self, name: Name) -> str:
@@ -327,7 +350,7 @@ class Wording:
             f"what `forward` stores in {listed(map(code, spelled), most=2)} is lost with DataParallel's replicas",
             " ".join([*sentences, consequence]).strip(),
             "Return the value from `forward`, where it is gathered like any other output, and use or store it after "
-            "the call. Count steps in the loop.",
+            "the call. Count steps, and clip or renormalise weights, in the loop.",
             facts={"module": self.subject.layer_name(names[0][0]), "attributes": spelled[:50]},
         )
 
