@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+from nbguard.live.imports import when_imported
 from tests import real_gpus
-from tests.harness import seed_generators
+from tests.harness import hold_ranks_without_the_guard_too, seed_generators
 from tests.needs import (
     BESIDE_A_CUDA_BUILD,
     VIRTUAL_GPUS,
@@ -22,6 +23,7 @@ if unmet("transformers>=5"):
     accept_a_vocabulary_in_transformers_4()
 if unmet("torch>=2.8"):
     keep_process_groups_in_old_torch()
+when_imported("torch.distributed.elastic.multiprocessing.api", hold_ranks_without_the_guard_too)
 
 
 # These start browsers, servers, ranks or processes that import torch anew.

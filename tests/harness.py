@@ -25,6 +25,7 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
+from nbguard.distributed.forking import held_forks
 from nbguard.settings import settings
 from tests.ddp import forked_ranks
 from tests.needs import VIRTUAL_GPUS, unmet
@@ -200,6 +201,11 @@ def in_own_kernel(gpus=0):
         return run
 
     return decorate
+
+
+def hold_ranks_without_the_guard_too(launcher):
+    """Or a launch would now and then hang in torch, for the reason that `nbguard.distributed.forking` gives."""
+    launcher.MultiprocessContext._start = held_forks()(launcher.MultiprocessContext._start)
 
 
 def seed_generators():

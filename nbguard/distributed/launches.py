@@ -15,6 +15,7 @@ from nbguard import engine
 from nbguard.distributed import verdict
 from nbguard.distributed.board import FolderBoard
 from nbguard.distributed.forked_rank import ForkedRank
+from nbguard.distributed.forking import held_forks
 from nbguard.distributed.rank import contained
 from nbguard.distributed.torchrun import with_lanes
 from nbguard.integrations.distributed import AGENT, LAUNCHER, clear_store, launch_methods, processes_of
@@ -89,7 +90,8 @@ class Launches(contextlib.ExitStack):
 
         context.entrypoint = watched
         try:
-            start(context)
+            with held_forks():
+                start(context)
         finally:
             context.entrypoint = function
 

@@ -4,6 +4,7 @@ import os
 import signal
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,18 @@ def test_a_healthy_run_gets_no_report_the_same_weights_and_a_lane_for_each_rank(
     assert take_weights(".", size) == unwatched and nbguard.last_report() is None
     assert "nbguard · finished" in session.output and "6 steps" in session.output.replace("step 6 of 6", "6 steps")
     assert all(f"rank {rank}   4 rows" in session.output for rank in range(size)), session.output
+
+
+@in_own_kernel()
+def test_no_rank_begins_before_the_last_is_forked(session):
+    from torch.distributed.elastic.multiprocessing.api import MultiprocessContext
+
+    MultiprocessContext._start = MultiprocessContext._start.__wrapped__  # only the guard is to hold them
+    prepare(session)
+    begun = []
+    os.register_at_fork(after_in_parent=lambda: (time.sleep(0.5), begun.append(len(list(Path().glob("pid*"))))))
+    session.must(launch(None, 2))
+    assert begun == [0, 0] and len(set(take_weights(".", 2))) == 1
 
 
 @in_own_kernel()
