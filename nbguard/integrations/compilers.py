@@ -1,4 +1,4 @@
-"""Keep a wrapper of one of torch's functions out of the way of `torch.compile` and TorchScript."""
+"""`torch.compile` and TorchScript: what they have compiled, and how to keep a wrapper out of their way."""
 
 import functools
 from contextlib import ExitStack
@@ -18,6 +18,8 @@ _DYNAMO = Attributes(
     "set_code_exec_strategy|skip_code _FrameAction|skip_code _FrameExecStrategy|skip_code",
 )
 _COMPILED_IN_PLACE = Attributes("torch/nn/modules/module.py", "_compiled_call_impl")
+_COMPILED_MODULE = Attributes("torch/_dynamo/eval_frame.py", "_orig_mod")
+_REPLICA = Attributes("torch/nn/modules/module.py", "_is_replica _modules")
 _COMPILED_FUNCTION = Attributes("torch/_dynamo/eval_frame.py", "_torchdynamo_orig_callable")
 
 
@@ -28,6 +30,19 @@ def is_compiled(module: object) -> bool:
     own = vars_of(module)
     is_wrapped = "_torchdynamo_orig_callable" in vars_of(own.get("forward") or getattr(type(module), "forward", None))
     return is_wrapped or own.get("_compiled_call_impl") is not None or is_a(module, "torch.OptimizedModule")
+
+
+def broken_by_replicating(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """What a model's compiled wrappers hold, where DataParallel has left a replica in place of the real module."""
+    _COMPILED_MODULE.require()
+    inner = (vars_of(part)["_modules"]["_orig_mod"] for part in model.modules() if is_a(part, "torch.OptimizedModule"))
+    return [module for module in inner if is_marked_as_replica(module)]
+
+
+def is_marked_as_replica(value: object) -> bool:
+    """True also of a real module, whose compiled wrapper has passed the mark on to it."""
+    _REPLICA.require()
+    return is_module(value) and bool(vars_of(value).get("_is_replica"))
 
 
 def script_as(original: Any, wrapper: Any, undo: ExitStack) -> None:

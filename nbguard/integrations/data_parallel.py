@@ -144,6 +144,12 @@ def is_in_wrapper(frames: Sequence[Frame]) -> bool:
     return bool(_FORWARD.first(frames))
 
 
+def running_wrapper(frames: Sequence[Frame]) -> "nn.DataParallel[Any] | None":
+    """The outermost one, also before it has made its replicas."""
+    frame = _FORWARD.first(frames)
+    return frame.owner if frame else None
+
+
 def unsplit_call(frames: Sequence[Frame]) -> tuple[Any, tuple[Any, ...], dict[str, Any], Stage] | None:
     """The outermost running wrapper, its arguments as they were before the split, and how far it had come."""
     frame = _FORWARD.first(frames)

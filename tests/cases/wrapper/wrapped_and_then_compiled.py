@@ -1,0 +1,39 @@
+# /// case
+# title = "A compiled DataParallel fails for another reason"
+# kind = "lookalike"
+# near = ["compiled-under-data-parallel"]
+# rule = "layer-size-differs"
+# advice_only = true
+# raises = "shapes cannot be multiplied"
+# gpus = 2
+# ///
+
+# %% setup
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+classes = (torch.arange(8) % 2).cuda()
+rows = torch.randn(8, 4).cuda() + classes[:, None]
+
+
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.hidden, self.head = nn.Linear(5, 8), nn.Linear(8, 2)
+
+    def forward(self, x):
+        return self.head(self.hidden(x).relu())
+
+
+# %% train
+model = torch.compile(nn.DataParallel(Classifier().cuda()))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+losses = []
+for step in range(3):
+    loss = F.cross_entropy(model(rows), classes)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    losses.append(loss.item())
