@@ -19,10 +19,13 @@ from nbguard.scene.scene import Scene
 from nbguard.source.sites import Site
 
 _SYMPTOMS = ("shapes cannot be multiplied", "channels", "input_size", "running_mean", "normalized_shape", "D input")
+_BIAS_MISFITS = "The expanded size"  # a 4-bit layer first turns its weight round, if the input fits it that way
 
 
 def refusing_call(scene: Scene) -> LayerCall | None:
-    calls = scene.shared(layer_calls) if scene.says(*_SYMPTOMS) else []
+    calls = scene.shared(layer_calls) if scene.says(*_SYMPTOMS, _BIAS_MISFITS) else []
+    if calls and not scene.says(*_SYMPTOMS) and not isinstance(calls[-1].module, nn.Linear):
+        return None
     return calls[-1] if calls and calls[-1].input is not None and not is_users(type(calls[-1].module)) else None
 
 

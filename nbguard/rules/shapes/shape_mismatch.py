@@ -78,7 +78,8 @@ def check(scene: Scene) -> Finding | None:
         return None
     layer = _failed_layer(scene, frame)
     operands = (_of_layer(scene, layer, frame.site) if layer else _operands(scene, frame, frame.site))[:_MOST_OPERANDS]
-    expression, dims = " ".join(frame.site.text.split()), _faulty_dims(match.groupdict(), operands)
+    expression, is_linear = " ".join(frame.site.text.split()), called_name(frame.site.node) == "linear"
+    dims = _faulty_dims(match.groupdict(), operands, is_linear=is_linear)
     fault = _fault(scene, operands, dims, is_in_layer=layer is not None)
     if fault is None:
         return None
@@ -177,7 +178,7 @@ def _fault(scene: Scene, operands: list[_Operand], dims: list[tuple[int, ...]], 
         for operand, found in zip(operands, dims, strict=True)
         if found
     ]
-    if len(clashes) > 1:
+    if len({operand.shape[found[0]] for operand, found in zip(operands, dims, strict=True) if found}) > 1:
         return f"These must agree, but {listed(clashes)}."
     if operands and (asked := messages.view_misfits.search(scene.message)):
         return f"Its {int(asked[2]):,} values cannot be regrouped as [{asked[1]}]."
@@ -240,12 +241,12 @@ def _parts(site: Site) -> list[Site]:
     return [site.at(node) for node in nodes if node]
 
 
-def _faulty_dims(said: dict[str, str], operands: list[_Operand]) -> list[tuple[int, ...]]:
+def _faulty_dims(said: dict[str, str], operands: list[_Operand], *, is_linear: bool) -> list[tuple[int, ...]]:
     if "a" not in said or len(operands) < 2:
         return [() for _ in operands]
     clash, shapes = {int(said["a"]), int(said["b"])}, [operand.shape for operand in operands]
     if "inner" in said:
-        is_weight = operands[1].name.endswith(".weight")
+        is_weight = is_linear or operands[1].name.endswith(".weight")
         return [(len(shapes[0]) - 1,), (max(len(shapes[1]) - 2 + is_weight, 0),), *(() for _ in shapes[2:])]
     if "broadcast" in said:
         places = [int(said["broadcast"]) - max(map(len, shapes)) + len(shape) for shape in shapes]
