@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from nbguard.integrations.internals import Attributes
+from nbguard.integrations.modules import is_replica
 from nbguard.live.kinds import is_a, is_module
 from nbguard.live.objects import vars_of
 
@@ -19,7 +20,6 @@ _DYNAMO = Attributes(
 )
 _COMPILED_IN_PLACE = Attributes("torch/nn/modules/module.py", "_compiled_call_impl")
 _COMPILED_MODULE = Attributes("torch/_dynamo/eval_frame.py", "_orig_mod")
-_REPLICA = Attributes("torch/nn/modules/module.py", "_is_replica _modules")
 _COMPILED_FUNCTION = Attributes("torch/_dynamo/eval_frame.py", "_torchdynamo_orig_callable")
 
 
@@ -35,14 +35,8 @@ def is_compiled(module: object) -> bool:
 def broken_by_replicating(model: torch.nn.Module) -> list[torch.nn.Module]:
     """What a model's compiled wrappers hold, where DataParallel has left a replica in place of the real module."""
     _COMPILED_MODULE.require()
-    inner = (vars_of(part)["_modules"]["_orig_mod"] for part in model.modules() if is_a(part, "torch.OptimizedModule"))
-    return [module for module in inner if is_marked_as_replica(module)]
-
-
-def is_marked_as_replica(value: object) -> bool:
-    """True also of a real module, whose compiled wrapper has passed the mark on to it."""
-    _REPLICA.require()
-    return is_module(value) and bool(vars_of(value).get("_is_replica"))
+    inner = (part.get_submodule("_orig_mod") for part in model.modules() if is_a(part, "torch.OptimizedModule"))
+    return [module for module in inner if is_replica(module)]
 
 
 def script_as(original: Any, wrapper: Any, undo: ExitStack) -> None:

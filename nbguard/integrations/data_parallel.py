@@ -140,10 +140,6 @@ def data_parallel_on(model: nn.Module, gpus: int, dim: int = 0) -> "nn.DataParal
     return nn.DataParallel(model, sorted(range(torch.cuda.device_count()), key=lambda gpu: gpu != own)[:gpus], dim=dim)
 
 
-def is_in_wrapper(frames: Sequence[Frame]) -> bool:
-    return bool(_FORWARD.first(frames))
-
-
 def running_wrapper(frames: Sequence[Frame]) -> "nn.DataParallel[Any] | None":
     """The outermost one, also before it has made its replicas."""
     frame = _FORWARD.first(frames)

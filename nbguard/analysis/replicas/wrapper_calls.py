@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from nbguard.integrations.data_parallel import Stage, Wrapped, is_in_wrapper, unsplit_call
+from nbguard.integrations.data_parallel import Stage, Wrapped, running_wrapper, unsplit_call
 from nbguard.live.dataflow import binds, depended_on, header_of, parameter_names, part_reaches, reads
 from nbguard.live.frames import Frame
 from nbguard.live.kinds import is_tensor
@@ -37,7 +37,7 @@ class WrapperCall(Wrapped):
     def find(cls, scene: Scene) -> "WrapperCall | None":
         if not isinstance(scene.error, _FAULTS_OF_DATA) or scene.says("out of memory"):
             return None
-        if not is_in_wrapper(scene.frames):
+        if running_wrapper(scene.frames) is None:
             return next(cls._returned(scene), None)
         found = unsplit_call(scene.frames)
         # No replica has run yet, so an assert is from the last step, whose call was the same but for the batch.

@@ -173,13 +173,10 @@ def _may_show(frame: Frame) -> bool:
 
 def _fault(scene: Scene, operands: list[_Operand], dims: list[tuple[int, ...]], *, is_in_layer: bool) -> str | None:
     """What is wrong with the shapes, or None if there is nothing to add to the error's own message."""
-    clashes = [
-        f"dimension {found[0]} of {code(operand.name)} is {operand.shape[found[0]]:,}"
-        for operand, found in zip(operands, dims, strict=True)
-        if found
-    ]
-    if len({operand.shape[found[0]] for operand, found in zip(operands, dims, strict=True) if found}) > 1:
-        return f"These must agree, but {listed(clashes)}."
+    clashes = [(operand, found[0]) for operand, found in zip(operands, dims, strict=True) if found]
+    if len({operand.shape[dim] for operand, dim in clashes}) > 1:
+        sizes = [f"dimension {dim} of {code(operand.name)} is {operand.shape[dim]:,}" for operand, dim in clashes]
+        return f"These must agree, but {listed(sizes)}."
     if operands and (asked := messages.view_misfits.search(scene.message)):
         return f"Its {int(asked[2]):,} values cannot be regrouped as [{asked[1]}]."
     is_telling = len(operands) > 1 or (operands and (is_in_layer or re.search(_DIMENSIONS, scene.message)))

@@ -13,8 +13,9 @@ import torch
 from torch import nn
 
 from nbguard.analysis.code_search import CodeSearch
-from nbguard.integrations.compilers import broken_by_replicating, is_marked_as_replica
+from nbguard.integrations.compilers import broken_by_replicating
 from nbguard.integrations.data_parallel import running_wrapper
+from nbguard.integrations.modules import is_replica
 from nbguard.live.dataflow import binds
 from nbguard.live.object_paths import walk
 from nbguard.patching.anchors import anchor
@@ -56,7 +57,8 @@ def _leave_uncompiled(scene: Scene, broken: list[nn.Module]) -> Patch:
         raise CannotPatch("no single call compiled it")
     rebound = set().union(*map(binds, scene.running_code))
     kept = walk((name, value) for name, value in scene.user_frames[0].globals.items() if name not in rebound)
-    if any(is_marked_as_replica(path.value) for path in kept.values()) or anchor(cell, broken[0]).survives(broken[0]):
+    # The real model is marked as a replica too, since its compiled wrapper passed that assignment on.
+    if any(is_replica(path.value) for path in kept.values()) or anchor(cell, broken[0]).survives(broken[0]):
         raise CannotPatch("the cell would go on with the broken model")
     call, statement = calls[0], calls[0].statement
     model = call.at(call.node.args[0])
