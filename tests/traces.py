@@ -166,5 +166,7 @@ def _describe(value, path, state, seen, depth):
         return
     seen[id(value)] = value
     for key, part in _parts(value):
-        if not CLOCKS.search(str(key)) and not str(key).startswith("__") or key == "__class__":  # noqa: RUF021
+        if type(part) is int and part == id(value):  # as the wrapper of `torch.compile` keeps it
+            state[f"{path}.{key}"] = "its own address"
+        elif not CLOCKS.search(str(key)) and not str(key).startswith("__") or key == "__class__":  # noqa: RUF021
             _describe(part, f"{path}.{key}", state, seen, depth + 1)
